@@ -1,0 +1,51 @@
+//! The command line: what to do, and with which settings.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::settings::{Options, Settings, SettingsError, sources};
+
+/// A thread-per-core AMQP message broker for Linux.
+#[derive(Parser)]
+#[command(
+    name = "leveret",
+    version,
+    args_override_self = true,
+    after_help = "A flag wins over its variable, which wins over its key in the settings file."
+)]
+struct Cli {
+    /// A TOML file of settings, whose keys are the flags below with `_` for `-`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+/// What the command line asks for.
+pub enum Invocation {
+    Serve(Settings),
+}
+
+/// Reads `arguments`, the environment and the settings file. Prints and exits on `--help` and
+/// `--version`.
+pub fn parse(arguments: Vec<OsString>) -> Result<Invocation, SettingsError> {
+    let command = sources::with_variables(Cli::command())?;
+    let mut cli = parse_with(command.clone(), &arguments)?;
+    if let Some(path) = &cli.config {
+        cli = parse_with(sources::with_file(command, path)?, &arguments)?;
+    }
+    Ok(Invocation::Serve(cli.options.resolve()?))
+}
+
+fn parse_with(command: clap::Command, arguments: &[OsString]) -> Result<Cli, SettingsError> {
+    let matches = command.try_get_matches_from(arguments);
+    matches.and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        SettingsError::Flag(sources::one_line(&error))
+    })
+}

@@ -1,0 +1,159 @@
+//! The broker's settings.
+//!
+//! Each is declared once, as a field of [`Options`], which makes it a flag; [`sources`] derives
+//! its variable and its key in the settings file. [`Settings`] holds the result, with every
+//! default filled in and every value checked.
+
+mod cores;
+pub mod sources;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ArgAction;
+
+use crate::host;
+use crate::logging::{LogFormat, LogLevel};
+
+pub const MAX_SHARDS: usize = 256;
+pub const MAX_MESSAGE_BYTES: u64 = 128 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub amqp_listen: SocketAddr,
+    pub http_listen: SocketAddr,
+    pub data_dir: PathBuf,
+    /// The core of each shard: from 1 to [`MAX_SHARDS`] entries. Shards may share a core.
+    pub shard_cores: Vec<usize>,
+    /// At least one, and no name twice.
+    pub vhosts: Vec<String>,
+    /// For all shards together: what messages may hold in memory before they are paged out.
+    pub memory_budget_bytes: u64,
+    /// Publishers are blocked while the disk has less room than this.
+    pub disk_free_min_bytes: u64,
+    pub max_message_bytes: u64,
+    /// What the broker proposes; 0 proposes none.
+    pub heartbeat_seconds: u16,
+    pub handshake_timeout: Duration,
+    /// Whether a connection moves to the shard of its queues.
+    pub move_connections: bool,
+    pub log_level: LogLevel,
+    pub log_format: LogFormat,
+}
+
+/// The settings as the user gave them.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Where AMQP clients connect; port 0 picks a free one
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:5672")]
+    #[arg(value_parser = values::address)]
+    amqp_listen: SocketAddr,
+
+    /// Where HTTP is served; port 0 picks a free one
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:15672")]
+    #[arg(value_parser = values::address)]
+    http_listen: SocketAddr,
+
+    /// Where the broker keeps its data [default: leveret in the user's data folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// How many shards to run [default: one for each core that the process may use]
+    #[arg(long, value_name = "N", value_parser = values::shard_count)]
+    shards: Option<usize>,
+
+    /// The cores to pin shards to, such as 0-3,8 [default: those that the process may use]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', action = ArgAction::Set)]
+    #[arg(value_parser = cores::parse_range)]
+    cores: Vec<cores::CoreRange>,
+
+    /// The virtual hosts, separated by commas
+    #[arg(long, value_name = "LIST", value_delimiter = ',', action = ArgAction::Set)]
+    #[arg(default_value = "/", value_parser = values::vhost)]
+    vhosts: Vec<String>,
+
+    /// Memory that messages may hold before they are paged out [default: a quarter of the host's
+    /// or cgroup's memory]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory_budget)]
+    memory_budget: Option<u64>,
+
+    /// Publishers are blocked while the disk has less room than this
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
+    disk_free_min: u64,
+
+    /// The largest message body, at most 128MiB
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = values::message_size)]
+    max_message_size: u64,
+
+    /// The heartbeat timeout proposed to clients; 0 proposes none
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::heartbeat)]
+    heartbeat: u16,
+
+    /// How long a client may take to open its connection
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::timeout)]
+    handshake_timeout: Duration,
+
+    /// Move a connection to the shard of the queues that it uses most
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
+    move_connections: bool,
+
+    /// The least severe events to log
+    #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    log_level: LogLevel,
+
+    /// The form of the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+}
+
+/// Each of these displays as one line.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("{0}")]
+    Flag(String),
+    #[error("variable {name}: {problem}")]
+    Variable { name: String, problem: String },
+    #[error("cannot read the settings file {path:?}: {cause}")]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("settings file {path:?}, line {line}: {problem}")]
+    File { path: PathBuf, line: usize, problem: String },
+    #[error("this user has no data folder; name one with --data-dir")]
+    NoDataDir,
+    #[error(
+        "cannot tell which cores this process may use; check that sched_getaffinity is allowed"
+    )]
+    NoAffinity,
+    #[error("--cores names core {core}, but this process may only use {allowed:?}")]
+    CoreNotAllowed { core: usize, allowed: Vec<usize> },
+    #[error("cannot tell how much memory this host has; set --memory-budget")]
+    NoMemorySize,
+}
+
+impl Options {
+    /// Fills in the defaults that depend on the host.
+    pub fn resolve(mut self) -> Result<Settings, SettingsError> {
+        let data_dir = self.data_dir.or_else(|| Some(dirs::data_dir()?.join("leveret")));
+        let memory_budget = self.memory_budget.or_else(|| Some(host::memory_bytes()? / 4));
+        let usable = host::usable_cores().ok_or(SettingsError::NoAffinity)?;
+        self.vhosts.sort();
+        self.vhosts.dedup();
+        Ok(Settings {
+            amqp_listen: self.amqp_listen,
+            http_listen: self.http_listen,
+            data_dir: data_dir.ok_or(SettingsError::NoDataDir)?,
+            shard_cores: cores::place_shards(self.shards, &self.cores, &usable)?,
+            vhosts: self.vhosts,
+            memory_budget_bytes: memory_budget.ok_or(SettingsError::NoMemorySize)?,
+            disk_free_min_bytes: self.disk_free_min,
+            max_message_bytes: self.max_message_size,
+            heartbeat_seconds: self.heartbeat,
+            handshake_timeout: self.handshake_timeout,
+            move_connections: self.move_connections,
+            log_level: self.log_level,
+            log_format: self.log_format,
+        })
+    }
+}
