@@ -6,4 +6,6 @@
 pub mod ids;
 pub mod message;
 pub mod refusal;
+pub mod routing;
+pub mod topology;
 pub mod value;

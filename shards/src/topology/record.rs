@@ -1,0 +1,137 @@
+//! An entry's stored form. The order of variants and fields is the format.
+
+use std::borrow::Cow;
+use std::error::Error;
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Catalog;
+use super::entry::{BindingEntry, End, Entry, Placement, VhostEntry};
+use super::{
+    ExchangeDeclaration, ExchangeEntry, ExchangeKind, QueueDeclaration, QueueEntry, QueueRole,
+};
+use crate::ids::{LogId, QueueId, VhostId};
+use crate::value::Table;
+
+type Arguments<'a> = Cow<'a, Table<'static>>;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record<'a> {
+    Vhost {
+        vhost: VhostId,
+        name: &'a str,
+    },
+    Queue {
+        vhost: VhostId,
+        name: &'a str,
+        log: LogId,
+        auto_delete: bool,
+        role: QueueRole,
+        arguments: Arguments<'a>,
+    },
+    Exchange {
+        vhost: VhostId,
+        name: &'a str,
+        kind: ExchangeKind,
+        auto_delete: bool,
+        internal: bool,
+        holder: Option<QueueId>,
+        arguments: Arguments<'a>,
+    },
+    Binding {
+        source: u64,
+        destination: u64,
+        key: &'a str,
+        arguments: Arguments<'a>,
+    },
+}
+
+impl<'a> Record<'a> {
+    pub fn of(entry: &'a Entry) -> Self {
+        match entry {
+            Entry::Vhost(host) => Self::Vhost { vhost: host.vhost, name: &host.name },
+            Entry::Queue(queue) => Self::Queue {
+                vhost: queue.vhost,
+                name: &queue.name,
+                log: queue.log,
+                auto_delete: queue.auto_delete,
+                role: queue.role.clone(),
+                arguments: Cow::Borrowed(&queue.arguments),
+            },
+            Entry::Exchange(exchange) => Self::Exchange {
+                vhost: exchange.vhost,
+                name: &exchange.name,
+                kind: exchange.kind,
+                auto_delete: exchange.auto_delete,
+                internal: exchange.internal,
+                holder: exchange.holder,
+                arguments: Cow::Borrowed(&exchange.arguments),
+            },
+            Entry::Binding(binding) => Self::Binding {
+                source: binding.source.id,
+                destination: binding.destination.id(),
+                key: &binding.key,
+                arguments: Cow::Borrowed(&binding.arguments),
+            },
+        }
+    }
+
+    /// `catalog` holds the entries with lower ids.
+    pub fn into_entry(self, id: u64, catalog: &Catalog) -> Result<Entry, Box<dyn Error>> {
+        let host = |vhost: VhostId| {
+            let vhost = catalog.vhosts().get(vhost.0 as usize);
+            vhost.map(|vhost| &vhost.entry).ok_or("its virtual host is missing")
+        };
+        Ok(match self {
+            Self::Vhost { vhost, name } => {
+                if vhost.0 as usize != catalog.vhosts().len() {
+                    return Err("an earlier virtual host is missing".into());
+                }
+                Entry::Vhost(VhostEntry { id, vhost, name: name.into() }.into())
+            }
+            Self::Queue { vhost, name, log, auto_delete, role, arguments } => {
+                let placement =
+                    Placement { id: QueueId(id), log, shards: catalog.shards(), owner: None };
+                let (name, arguments) = (name.into(), arguments.into_owned());
+                let declaration = QueueDeclaration {
+                    name,
+                    durable: true,
+                    exclusive: false,
+                    auto_delete,
+                    arguments,
+                };
+                Entry::Queue(QueueEntry::new(host(vhost)?, placement, role, declaration)?.into())
+            }
+            Self::Exchange { vhost, name, kind, auto_delete, internal, holder, arguments } => {
+                if holder.is_some_and(|holder| catalog.queue(holder).is_none()) {
+                    return Err("its queue of delayed messages is missing".into());
+                }
+                let (name, arguments) = (name.into(), arguments.into_owned());
+                let declaration = ExchangeDeclaration {
+                    name,
+                    kind,
+                    durable: true,
+                    auto_delete,
+                    internal,
+                    arguments,
+                };
+                Entry::Exchange(ExchangeEntry::new(host(vhost)?, id, holder, declaration)?.into())
+            }
+            Self::Binding { source, destination, key, arguments } => {
+                let Some(Entry::Exchange(source)) = catalog.get(source) else {
+                    return Err("its source is missing".into());
+                };
+                let destination = match catalog.get(destination) {
+                    Some(Entry::Queue(queue)) => End::Queue(queue.clone()),
+                    Some(Entry::Exchange(exchange)) => End::Exchange(exchange.clone()),
+                    _ => return Err("its destination is missing".into()),
+                };
+                source.matching.check_binding(key, &arguments)?;
+                let (key, arguments) = (key.into(), arguments.into_owned());
+                Entry::Binding(
+                    BindingEntry::new(id, source.clone(), destination, key, arguments).into(),
+                )
+            }
+        })
+    }
+}
