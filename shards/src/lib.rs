@@ -7,5 +7,6 @@ pub mod ids;
 pub mod message;
 pub mod refusal;
 pub mod routing;
+pub mod store;
 pub mod topology;
 pub mod value;
