@@ -327,6 +327,11 @@ impl Registry {
         self.changes.push(Change::Added(entry));
     }
 
+    #[cfg(test)]
+    pub fn skip_ids(&mut self, count: u64) {
+        self.next_id += count;
+    }
+
     fn reserve_ids(&mut self) {
         self.reserved_below += ID_BLOCK;
         self.changes.push(Change::IdsReserved(self.reserved_below));
