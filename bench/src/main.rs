@@ -1,1 +1,124 @@
-fn main() {}
+//! `leveret-bench`: a load and latency harness for any AMQP broker. docs/bench.md is its manual.
+
+mod amqp091;
+mod broker;
+mod check;
+mod cli;
+mod client;
+mod interrupt;
+mod load;
+mod measure;
+mod pace;
+mod process;
+mod report;
+mod run;
+mod scenario;
+mod stamp;
+mod topology;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::amqp091::Amqp091;
+use crate::cli::{Cli, Plan};
+use crate::client::Client;
+use crate::measure::Trial;
+use crate::report::Report;
+
+const EXIT_CHECK_FAILED: u8 = 3;
+
+fn main() -> ExitCode {
+    bench::<Amqp091>(&Cli::read()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        if interrupt::requested() { interrupt::EXIT_CODE.into() } else { ExitCode::FAILURE }
+    })
+}
+
+fn bench<C: Client>(cli: &Cli) -> Result<ExitCode> {
+    let plan = cli.plan()?;
+    interrupt::install()?;
+    process::raise_open_file_limit()?;
+    let identify = |broker| {
+        let client = C::connect(broker)?;
+        let product = client.product().to_owned();
+        client.close().map(|()| product)
+    };
+    let products =
+        plan.brokers.iter().map(|broker| identify(broker).with_context(|| broker.name.clone()));
+    let products = products.collect::<Result<Vec<_>>>()?;
+    // Finding a bad path only after the runs would waste them.
+    for path in cli.json.iter().chain(&cli.plot) {
+        File::options().append(true).create(true).open(path).with_context(|| cannot_write(path))?;
+    }
+
+    let mut report = Report::new(&plan, &products);
+    let progress = ProgressBar::new(
+        plan.scenarios.len() as u64 * products.len() as u64 * u64::from(plan.repeats),
+    );
+    progress
+        .set_style(ProgressStyle::with_template("{bar:20} {pos}/{len} {prefix:.bold} {wide_msg}")?);
+    let measured = measure_all::<C>(&plan, &products, &progress, &mut report);
+    progress.finish_and_clear();
+
+    // What was measured before an error is still reported.
+    if !report.is_empty() {
+        write_report(cli, &report)?;
+    }
+    let failures = report.failures();
+    failures.iter().for_each(|failure| eprintln!("check failed: {failure}"));
+    measured?;
+    Ok(if failures.is_empty() { ExitCode::SUCCESS } else { EXIT_CHECK_FAILED.into() })
+}
+
+/// Brokers take turns within each repeat, so that a drift in the machine's speed hits them alike.
+fn measure_all<C: Client>(
+    plan: &Plan,
+    products: &[String],
+    progress: &ProgressBar,
+    report: &mut Report,
+) -> Result<()> {
+    for (scenario, runs) in plan.scenarios.iter().zip(&mut report.runs) {
+        for _ in 0..plan.repeats {
+            for ((broker, product), samples) in plan.brokers.iter().zip(products).zip(&mut runs.0) {
+                interrupt::check()?;
+                let title = format!("{} on {}", scenario.name, broker.name);
+                progress.set_prefix(title.clone());
+                samples.push(
+                    Trial { plan, broker, product, progress }
+                        .measure::<C>(scenario)
+                        .context(title)?,
+                );
+                progress.inc(1);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write_report(cli: &Cli, report: &Report) -> Result<()> {
+    if let Some(path) = &cli.json {
+        fs::write(path, format!("{:#}\n", report.json())).with_context(|| cannot_write(path))?;
+    }
+    if let Some(path) = &cli.plot {
+        match report.plot()? {
+            Some(svg) => fs::write(path, svg).with_context(|| cannot_write(path))?,
+            None => eprintln!("warning: no run gave a latency to plot"),
+        }
+    }
+    Ok(writeln!(io::stdout(), "{}", report.table())?)
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {path:?}")
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

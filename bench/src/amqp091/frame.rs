@@ -1,0 +1,107 @@
+//! Frames: split in place for the hot path, and through `amq-protocol` for everything else.
+
+use amq_protocol::frame::{AMQPFrame, WriteContext, gen_frame, parse_frame};
+use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
+use anyhow::{Error, Result, anyhow, ensure};
+
+use crate::client::MAX_FRAME_BYTES;
+
+/// The one channel that each connection uses.
+pub const CHANNEL: u16 = 1;
+
+pub const METHOD: u8 = 1;
+pub const HEADER: u8 = 2;
+pub const BODY: u8 = 3;
+pub const HEARTBEAT: u8 = 8;
+pub const END: u8 = 0xCE;
+pub const PREFIX_BYTES: usize = 7;
+pub const OVERHEAD_BYTES: usize = PREFIX_BYTES + 1;
+
+pub const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
+pub const BASIC_ACK: [u8; 4] = [0, 60, 0, 80];
+
+pub struct Frame<'a> {
+    pub kind: u8,
+    pub payload: &'a [u8],
+    /// The whole frame.
+    pub bytes: &'a [u8],
+}
+
+/// The length of the whole frame that starts with `prefix`.
+#[inline]
+pub fn length(prefix: &[u8; PREFIX_BYTES]) -> Result<usize> {
+    let length =
+        u32::from_be_bytes([prefix[3], prefix[4], prefix[5], prefix[6]]) as usize + OVERHEAD_BYTES;
+    ensure!(
+        length <= MAX_FRAME_BYTES,
+        "the answer is not AMQP 0-9-1, or its frame is larger than agreed"
+    );
+    Ok(length)
+}
+
+/// Takes the first frame off `input`, if all of it is there.
+#[inline(always)]
+pub fn take<'a>(input: &mut &'a [u8]) -> Result<Option<Frame<'a>>> {
+    let Some(prefix) = input.first_chunk() else { return Ok(None) };
+    let Some((bytes, rest)) = input.split_at_checked(length(prefix)?) else { return Ok(None) };
+    ensure!(bytes[bytes.len() - 1] == END, "the broker sent a frame without its end marker");
+    *input = rest;
+    Ok(Some(Frame { kind: prefix[0], payload: &bytes[PREFIX_BYTES..bytes.len() - 1], bytes }))
+}
+
+pub fn encode(frame: &AMQPFrame) -> Result<Vec<u8>> {
+    let written = gen_frame(frame)(WriteContext::from(Vec::new()));
+    Ok(written.map_err(|error| anyhow!("cannot encode a frame: {error}"))?.into_inner().0)
+}
+
+pub fn encode_method(method: AMQPClass) -> Result<Vec<u8>> {
+    let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
+    encode(&AMQPFrame::Method(channel, method))
+}
+
+pub fn goodbye() -> AMQPClass {
+    let close =
+        connection::Close { reply_code: 200, reply_text: "done".into(), class_id: 0, method_id: 0 };
+    AMQPClass::Connection(connection::AMQPMethod::Close(close))
+}
+
+pub fn is_goodbye_answer(method: &AMQPClass) -> bool {
+    matches!(method, AMQPClass::Connection(connection::AMQPMethod::CloseOk(_)))
+}
+
+/// Decodes a whole method frame. Methods with which a broker ends or spoils a run become errors.
+pub fn decode_method(bytes: &[u8]) -> Result<AMQPClass> {
+    let Ok((_, AMQPFrame::Method(_, method))) = parse_frame(bytes) else {
+        return Err(anyhow!("the broker sent a malformed or misplaced frame of type {}", bytes[0]));
+    };
+    Err(match method {
+        AMQPClass::Connection(connection::AMQPMethod::Close(close)) => {
+            anyhow!(
+                "the broker closed the connection: {} {:?}",
+                close.reply_code,
+                close.reply_text.as_str()
+            )
+        }
+        AMQPClass::Channel(channel::AMQPMethod::Close(close)) => {
+            anyhow!(
+                "the broker closed the channel: {} {:?}",
+                close.reply_code,
+                close.reply_text.as_str()
+            )
+        }
+        AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)) => {
+            anyhow!("the broker blocked publishing: {:?}", blocked.reason.as_str())
+        }
+        AMQPClass::Basic(basic::AMQPMethod::Cancel(_)) => {
+            anyhow!("the broker cancelled a consumer")
+        }
+        AMQPClass::Basic(basic::AMQPMethod::Nack(_)) => {
+            anyhow!("the broker refused a message with basic.nack")
+        }
+        method => return Ok(method),
+    })
+}
+
+pub fn unexpected(method: &AMQPClass) -> Error {
+    anyhow!("the broker sent an unexpected {method:?}")
+}

@@ -1,0 +1,342 @@
+//! Consuming. Deliveries are read where they lie: only the two tags, the body's size and the stamp are looked at.
+
+use amq_protocol::protocol::{AMQPClass, basic};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::frame::{self, CHANNEL, Frame};
+use crate::client::{self, Link};
+use crate::stamp::{STAMP_BYTES, Stamp};
+use crate::topology::Topology;
+
+pub struct Receiver {
+    output: Vec<u8>,
+    subscriptions: usize,
+    size_bytes: usize,
+    ack_every: u16,
+    unacked: u16,
+    /// The delivery that the last input ended in.
+    partial: Delivery,
+    is_closed: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Delivery {
+    awaits: Awaits,
+    subscription: usize,
+    tag: u64,
+    body_bytes: usize,
+    stamp: [u8; STAMP_BYTES],
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Awaits {
+    #[default]
+    Method,
+    Header,
+    Body,
+}
+
+/// The subscription and delivery tag in the fields of a basic.deliver. A consumer tag is the subscription's number.
+#[inline(always)]
+fn parse_tags(fields: &[u8]) -> Option<(usize, u64)> {
+    let (&length, rest) = fields.split_first()?;
+    let (digits, rest) = rest.split_at_checked(length.into())?;
+    let add_digit = |number: usize, digit: &u8| {
+        number.wrapping_mul(10).wrapping_add(digit.wrapping_sub(b'0').into())
+    };
+    let subscription = match digits {
+        [digit] => add_digit(0, digit),
+        _ => digits.iter().fold(0, add_digit),
+    };
+    Some((subscription, u64::from_be_bytes(*rest.first_chunk()?)))
+}
+
+#[inline(always)]
+fn parse_body_size(header: &[u8]) -> Option<u64> {
+    Some(u64::from_be_bytes(*header.get(4..)?.first_chunk()?))
+}
+
+/// The stamp so far, with a body frame that holds only part of it.
+#[cold]
+fn extend_stamp(mut stamp: [u8; STAMP_BYTES], offset: usize, part: &[u8]) -> [u8; STAMP_BYTES] {
+    stamp[offset..].iter_mut().zip(part).for_each(|(to, from)| *to = *from);
+    stamp
+}
+
+impl Receiver {
+    pub fn new(topology: &Topology, consumer: u16) -> Result<Self> {
+        let load = &topology.load;
+        let queues = load.subscriptions(consumer);
+        let mut output = Vec::new();
+        for (subscription, &queue) in queues.iter().enumerate() {
+            output.extend(frame::encode_method(AMQPClass::Basic(basic::AMQPMethod::Consume(
+                basic::Consume {
+                    queue: topology.queue(queue).into(),
+                    consumer_tag: subscription.to_string().into(),
+                    no_ack: load.ack_every == 0,
+                    ..<_>::default()
+                },
+            )))?);
+        }
+        Ok(Self {
+            output,
+            subscriptions: queues.len(),
+            size_bytes: load.size_bytes as usize,
+            ack_every: load.ack_every,
+            unacked: 0,
+            partial: Delivery::default(),
+            is_closed: false,
+        })
+    }
+
+    /// Adds a frame to `delivery`, and returns whether that made it whole.
+    #[inline(always)]
+    fn accept(&mut self, delivery: &mut Delivery, frame: &Frame) -> Result<bool> {
+        match (delivery.awaits, frame.kind) {
+            (Awaits::Method, frame::METHOD) if frame.payload.starts_with(&frame::BASIC_DELIVER) => {
+                let tags =
+                    parse_tags(&frame.payload[4..]).filter(|tags| tags.0 < self.subscriptions);
+                (delivery.subscription, delivery.tag) =
+                    tags.context("the broker sent a malformed basic.deliver")?;
+                delivery.awaits = Awaits::Header;
+            }
+            (Awaits::Header, frame::HEADER) => {
+                let (size, sent) = (parse_body_size(frame.payload).unwrap_or(0), self.size_bytes);
+                ensure!(
+                    size == sent as u64,
+                    "a message of {size} bytes arrived, where {sent} were sent"
+                );
+                (delivery.awaits, delivery.body_bytes) = (Awaits::Body, 0);
+            }
+            (Awaits::Body, frame::BODY) => {
+                match (delivery.body_bytes, frame.payload.first_chunk()) {
+                    (0, Some(stamp)) => delivery.stamp = *stamp,
+                    (STAMP_BYTES.., _) => {}
+                    (offset, _) => {
+                        delivery.stamp = extend_stamp(delivery.stamp, offset, frame.payload)
+                    }
+                }
+                delivery.body_bytes += frame.payload.len();
+                ensure!(
+                    delivery.body_bytes <= self.size_bytes,
+                    "the broker sent a body longer than its header says"
+                );
+                if delivery.body_bytes == self.size_bytes {
+                    delivery.awaits = Awaits::Method;
+                    return Ok(true);
+                }
+            }
+            (awaits, _) => self.accept_control(awaits, frame.bytes)?,
+        }
+        Ok(false)
+    }
+
+    #[cold]
+    fn accept_control(&mut self, awaits: Awaits, bytes: &[u8]) -> Result<()> {
+        if bytes[0] == frame::HEARTBEAT {
+            return Ok(());
+        }
+        match frame::decode_method(bytes)? {
+            method if frame::is_goodbye_answer(&method) => self.is_closed = true,
+            _ if awaits != Awaits::Method => {
+                bail!("the broker sent a method in the middle of a message")
+            }
+            AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(_)) => {}
+            method => return Err(frame::unexpected(&method)),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn acknowledge(&mut self, tag: u64) {
+        let mut ack = [
+            frame::METHOD,
+            0,
+            CHANNEL as u8,
+            0,
+            0,
+            0,
+            13,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            frame::END,
+        ];
+        ack[7..11].copy_from_slice(&frame::BASIC_ACK);
+        ack[11..19].copy_from_slice(&tag.to_be_bytes());
+        ack[19] = u8::from(self.ack_every > 1);
+        self.output.extend_from_slice(&ack);
+        self.unacked = 0;
+    }
+}
+
+impl Link for Receiver {
+    fn output(&self) -> &[u8] {
+        &self.output
+    }
+
+    fn advance(&mut self, written: usize) {
+        self.output.drain(..written);
+    }
+
+    fn close(&mut self) {
+        if self.unacked > 0 {
+            self.acknowledge(self.partial.tag);
+        }
+        // Nothing may follow connection.close.
+        self.ack_every = 0;
+        self.output
+            .extend(frame::encode_method(frame::goodbye()).expect("a constant method encodes"));
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+}
+
+impl client::Receiver for Receiver {
+    #[inline]
+    fn decode(&mut self, input: &[u8], mut deliver: impl FnMut(usize, Stamp)) -> Result<usize> {
+        // A local copy can live in registers.
+        let (mut delivery, mut rest) = (self.partial, input);
+        while let Some(frame) = frame::take(&mut rest)? {
+            if !self.accept(&mut delivery, &frame)? {
+                continue;
+            }
+            deliver(delivery.subscription, Stamp::from_bytes(delivery.stamp));
+            if self.ack_every > 0 {
+                self.unacked += 1;
+                if self.unacked == self.ack_every {
+                    self.acknowledge(delivery.tag);
+                }
+            }
+        }
+        self.partial = delivery;
+        Ok(input.len() - rest.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use amq_protocol::frame::{AMQPContentHeader, AMQPFrame};
+    use amq_protocol::protocol::channel;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::client::Receiver as _;
+    use crate::load::Load;
+
+    fn receiver(size_bytes: u32, ack_every: u16) -> Receiver {
+        let load = Load { queues: 12, size_bytes, ack_every, ..Load::default() };
+        let mut receiver = Receiver::new(&Topology::new(load, None), 0).unwrap();
+        receiver.advance(receiver.output().len());
+        receiver
+    }
+
+    fn basic(method: basic::AMQPMethod) -> Vec<u8> {
+        frame::encode_method(AMQPClass::Basic(method)).unwrap()
+    }
+
+    /// A delivery as `amq-protocol` encodes it, with a heartbeat after its header.
+    fn delivery(
+        subscription: usize,
+        tag: u64,
+        stamp: Stamp,
+        size: usize,
+        part_bytes: usize,
+    ) -> Vec<u8> {
+        let consumer_tag = subscription.to_string().into();
+        let deliver = basic::Deliver {
+            consumer_tag,
+            delivery_tag: tag,
+            routing_key: "key".into(),
+            ..<_>::default()
+        };
+        let header =
+            AMQPContentHeader { class_id: 60, body_size: size as u64, properties: <_>::default() };
+        let mut body = stamp.to_bytes().to_vec();
+        body.resize(size, frame::END);
+        let content = [AMQPFrame::Header(CHANNEL, header), AMQPFrame::Heartbeat]
+            .into_iter()
+            .chain(body.chunks(part_bytes).map(|part| AMQPFrame::Body(CHANNEL, part.to_vec())))
+            .flat_map(|frame| frame::encode(&frame).unwrap());
+        basic(basic::AMQPMethod::Deliver(deliver)).into_iter().chain(content).collect()
+    }
+
+    fn error_of(input: &[u8]) -> String {
+        receiver(16, 0).decode(input, |_, _| {}).unwrap_err().to_string()
+    }
+
+    const STAMP: Stamp = Stamp { address: 0, source: 0, sequence: 0, due_ns: 0 };
+
+    #[test]
+    fn says_what_is_wrong() {
+        assert!(
+            error_of(&delivery(0, 1, STAMP, 17, 99))
+                .contains("17 bytes arrived, where 16 were sent")
+        );
+        assert!(error_of(&delivery(12, 1, STAMP, 16, 99)).contains("malformed basic.deliver"));
+        assert!(error_of(b"HTTP/1.1 400 Bad Request").contains("not AMQP"));
+        let close = channel::Close {
+            reply_code: 404,
+            reply_text: "NOT_FOUND\n".into(),
+            class_id: 0,
+            method_id: 0,
+        };
+        let close =
+            frame::encode_method(AMQPClass::Channel(channel::AMQPMethod::Close(close))).unwrap();
+        assert_eq!(error_of(&close), r#"the broker closed the channel: 404 "NOT_FOUND\n""#);
+    }
+
+    fn stamps() -> impl Strategy<Value = Stamp> {
+        (any::<u16>(), any::<u16>(), 0..1u64 << 48, 0..1u64 << 48).prop_map(
+            |(address, source, sequence, due_ns)| Stamp { address, source, sequence, due_ns },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn reads_and_acks_deliveries_however_they_are_cut(
+            sent in prop::collection::vec((0..12usize, stamps()), 0..20),
+            size in 16..80usize, part_bytes in 1..100usize, read_bytes in 1..400usize, ack_every in 0..4u16,
+        ) {
+            let wire: Vec<u8> = sent.iter().zip(1..)
+                .flat_map(|(&(subscription, stamp), tag)| delivery(subscription, tag, stamp, size, part_bytes))
+                .collect();
+            let (mut receiver, mut buffer, mut received) = (receiver(size as u32, ack_every), Vec::new(), Vec::new());
+            for read in wire.chunks(read_bytes) {
+                buffer.extend(read);
+                let used = receiver.decode(&buffer, |subscription, stamp| received.push((subscription, stamp)));
+                buffer.drain(..used.unwrap());
+            }
+            let acks: Vec<u8> = (1..=sent.len() as u64)
+                .filter(|tag| tag.is_multiple_of(ack_every.into()))
+                .flat_map(|tag| basic(basic::AMQPMethod::Ack(basic::Ack { delivery_tag: tag, multiple: ack_every > 1 })))
+                .collect();
+            prop_assert_eq!(received, sent);
+            prop_assert_eq!(receiver.output(), acks);
+            prop_assert!(buffer.is_empty());
+        }
+
+        #[test]
+        fn a_damaged_byte_never_panics_or_adds_a_delivery(place in any::<prop::sample::Index>(), byte in any::<u8>()) {
+            let mut wire = [delivery(0, 1, STAMP, 20, 7), delivery(11, 2, STAMP, 20, 99)].concat();
+            *place.get_mut(&mut wire) = byte;
+            let mut deliveries = 0;
+            let _ = receiver(20, 1).decode(&wire, |_, _| deliveries += 1);
+            prop_assert!(deliveries <= 2);
+        }
+    }
+}

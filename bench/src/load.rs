@@ -1,0 +1,234 @@
+//! A load: a group of publishers, queues and consumers, and who is connected to whom.
+//!
+//! Clients and queues are paired off in turn until each has a partner, so either side may be the more numerous.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde::Serialize;
+
+const WINDOW_DELIVERIES: u64 = 100_000;
+const WINDOW_BYTES: u64 = 64 << 20;
+const MAX_KEYS: u64 = 10_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Exchange {
+    Default,
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Argument {
+    Boolean(bool),
+    Integer(i64),
+    Text(String),
+}
+
+pub type Arguments = BTreeMap<String, Argument>;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Load {
+    pub publishers: u16,
+    pub consumers: u16,
+    pub queues: u16,
+    /// Only the first queue has consumers.
+    pub sparse: bool,
+    pub size_bytes: u32,
+    pub headers: u16,
+    pub persistent: bool,
+    /// Messages a second over all publishers; `None` floods.
+    pub rate: Option<u64>,
+    /// Messages over all publishers; `None` runs for a time.
+    pub count: Option<u64>,
+    /// The most that each publisher leaves unconfirmed; 0 asks for no confirms.
+    pub confirms: u32,
+    /// Deliveries for each ack; 0 is auto-ack.
+    pub ack_every: u16,
+    pub prefetch: u16,
+    pub exchange: Exchange,
+    /// For each queue.
+    pub bindings: u32,
+    /// Different routing keys for each queue of a topic exchange.
+    pub keys: u32,
+    pub queue_arguments: Arguments,
+    pub per_write: Option<u32>,
+    /// The most deliveries that publishers may be ahead of consumers; `None` derives it from the size.
+    pub window: Option<u64>,
+    pub latency: bool,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            publishers: 1,
+            consumers: 1,
+            queues: 1,
+            sparse: false,
+            size_bytes: 256,
+            headers: 0,
+            persistent: false,
+            rate: None,
+            count: None,
+            confirms: 0,
+            ack_every: 0,
+            prefetch: 0,
+            exchange: Exchange::Default,
+            bindings: 1,
+            keys: 1,
+            queue_arguments: Arguments::new(),
+            per_write: None,
+            window: None,
+            latency: false,
+        }
+    }
+}
+
+/// One of the streams that a publisher feeds in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane {
+    pub address: u16,
+    pub source: u16,
+}
+
+/// How many of `total` things taker number `taker` gets when they are dealt in turn to `takers`.
+pub fn share(total: u64, taker: u64, takers: u64) -> u64 {
+    (total + takers - 1 - taker) / takers
+}
+
+/// The pairings of number `index` among `own` things with `other` things, as numbers that both sides agree on.
+fn pairings(index: u16, own: u16, other: u16) -> impl ExactSizeIterator<Item = u16> {
+    (index..own.max(other)).step_by(own.into())
+}
+
+impl Load {
+    pub fn validate(&self) -> Result<()> {
+        let acks = self.ack_every;
+        ensure!(
+            self.prefetch == 0 || acks > 0,
+            "--prefetch has no effect with auto-ack: add --acks"
+        );
+        ensure!(
+            self.prefetch == 0 || acks <= self.prefetch,
+            "--acks {acks} is above the prefetch and would stall"
+        );
+        ensure!(
+            self.consumers > 0 || self.confirms > 0,
+            "a run without consumers counts confirms: add --confirms"
+        );
+        ensure!(
+            self.keys == 1 || self.exchange == Exchange::Topic,
+            "--keys needs --exchange topic"
+        );
+        ensure!(
+            self.bindings == 1 || !matches!(self.exchange, Exchange::Default | Exchange::Fanout),
+            "--bindings needs --exchange direct, topic or headers"
+        );
+        let keys =
+            u64::from(self.keys.max(self.bindings)) * u64::from(self.queues.max(self.publishers));
+        ensure!(keys <= MAX_KEYS, "{keys} routing keys in all is above the limit of {MAX_KEYS}");
+        Ok(())
+    }
+
+    pub fn lanes(&self, publisher: u16) -> Vec<Lane> {
+        if self.exchange == Exchange::Fanout {
+            return vec![Lane { address: 0, source: publisher }];
+        }
+        let lane = |pairing| Lane { address: pairing % self.queues, source: pairing / self.queues };
+        pairings(publisher, self.publishers, self.queues).map(lane).collect()
+    }
+
+    /// The address that messages for `queue` carry.
+    pub fn address(&self, queue: u16) -> u16 {
+        if self.exchange == Exchange::Fanout { 0 } else { queue }
+    }
+
+    /// The publisher behind each source of `queue`.
+    pub fn sources(&self, queue: u16) -> Vec<u16> {
+        if self.exchange == Exchange::Fanout {
+            return (0..self.publishers).collect();
+        }
+        pairings(queue, self.queues, self.publishers)
+            .map(|pairing| pairing % self.publishers)
+            .collect()
+    }
+
+    /// How many messages each source of `queue` sent to it, given each publisher's total.
+    pub fn sent_to(&self, queue: u16, published: &[u64]) -> impl Iterator<Item = u64> {
+        self.sources(queue).into_iter().map(move |publisher| {
+            let total = published[usize::from(publisher)];
+            if self.exchange == Exchange::Fanout {
+                return total;
+            }
+            let lanes = pairings(publisher, self.publishers, self.queues).len();
+            share(total, (queue / self.publishers).into(), lanes as u64)
+        })
+    }
+
+    /// The queues below this number have consumers.
+    pub fn consumed_queues(&self) -> u16 {
+        match self.consumers {
+            0 => 0,
+            _ if self.sparse => 1,
+            _ => self.queues,
+        }
+    }
+
+    pub fn subscriptions(&self, consumer: u16) -> Vec<u16> {
+        let queues = self.consumed_queues();
+        pairings(consumer, self.consumers, queues).map(|pairing| pairing % queues).collect()
+    }
+
+    /// Deliveries for each message published.
+    pub fn copies(&self) -> u64 {
+        if self.exchange == Exchange::Fanout { self.queues.into() } else { 1 }
+    }
+
+    /// How many messages one publisher may be ahead of the consumers.
+    pub fn publisher_window(&self) -> u64 {
+        let deliveries =
+            self.window.unwrap_or(WINDOW_DELIVERIES.min(WINDOW_BYTES / u64::from(self.size_bytes)));
+        (deliveries / self.copies() / u64::from(self.publishers)).max(1)
+    }
+
+    /// How many messages `publisher` sends in a counted run.
+    pub fn quota(&self, publisher: u16) -> Option<u64> {
+        self.count.map(|count| share(count, publisher.into(), self.publishers.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn queues_expect_what_publishers_send(
+            published in prop::collection::vec(0..40u64, 1..9), queues in 1..9u16, fanout in any::<bool>(),
+        ) {
+            let exchange = if fanout { Exchange::Fanout } else { Exchange::Direct };
+            let load = Load { publishers: published.len() as u16, queues, exchange, ..Load::default() };
+            for queue in 0..queues {
+                let sources = load.sources(queue);
+                let mut sent = vec![0; sources.len()];
+                for (publisher, &total) in (0..).zip(&published) {
+                    let lanes = load.lanes(publisher);
+                    for lane in lanes.iter().cycle().take(total as usize).filter(|l| l.address == load.address(queue)) {
+                        prop_assert_eq!(sources[usize::from(lane.source)], publisher);
+                        sent[usize::from(lane.source)] += 1;
+                    }
+                }
+                prop_assert_eq!(load.sent_to(queue, &published).collect::<Vec<_>>(), sent);
+            }
+        }
+    }
+}

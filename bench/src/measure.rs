@@ -1,0 +1,210 @@
+//! One run of one scenario on one broker, from declaring its queues to deleting them.
+
+use std::slice;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use crate::broker::Broker;
+use crate::cli::{Plan, QUEUE_TYPE};
+use crate::client::Client;
+use crate::load::{Argument, Load};
+use crate::report::{Measure, Sample};
+use crate::run::{Outcome, Run, Source};
+use crate::scenario::{Kind, Scenario};
+use crate::topology::Topology;
+use crate::{interrupt, process};
+
+/// Time for a broker to finish work that it does after it has answered.
+const SETTLE: Duration = Duration::from_secs(1);
+
+pub struct Trial<'a> {
+    pub plan: &'a Plan,
+    pub broker: &'a Broker,
+    pub product: &'a str,
+    pub progress: &'a ProgressBar,
+}
+
+impl Trial<'_> {
+    pub fn measure<C: Client>(&self, scenario: &Scenario) -> Result<Sample> {
+        let mut load = scenario.load.clone();
+        if scenario.needs_sync && self.product.starts_with("RabbitMQ") {
+            load.queue_arguments
+                .entry(QUEUE_TYPE.to_owned())
+                .or_insert(Argument::Text("quorum".to_owned()));
+        }
+        self.progress.set_message("setting up");
+        match scenario.kind {
+            Kind::Flow => self.flow::<C>([load].into_iter().chain(scenario.background.clone())),
+            Kind::Fill => self.fill::<C>(load),
+            Kind::Drain => self.drain::<C>(load),
+            Kind::Declares => self.declares::<C>(load),
+            Kind::EmptyQueues => self.empty_queues::<C>(load),
+            Kind::IdleConnections => self.idle_connections::<C>(&load),
+        }
+    }
+
+    fn flow<C: Client>(&self, loads: impl Iterator<Item = Load>) -> Result<Sample> {
+        let topologies: Vec<_> = loads.map(|load| Topology::new(load, None)).collect();
+        let outcome = self.publish::<C>(&topologies);
+        self.clean_up::<C, _>(&topologies, outcome).map(Sample::from)
+    }
+
+    fn fill<C: Client>(&self, load: Load) -> Result<Sample> {
+        let topologies = [Topology::new(load, self.plan.backlog.as_deref())];
+        if self.plan.backlog.is_some() {
+            self.with_client(|client: &mut C| topologies[0].ensure_unused(client))?;
+        }
+        match self.publish::<C>(&topologies) {
+            Ok(outcome) if self.plan.backlog.is_some() => Ok(outcome.into()),
+            outcome => self.clean_up::<C, _>(&topologies, outcome).map(Sample::from),
+        }
+    }
+
+    fn drain<C: Client>(&self, load: Load) -> Result<Sample> {
+        // The stamps hold the times of the fill, so there is no latency to measure.
+        let topologies =
+            [Topology::new(Load { latency: false, ..load }, self.plan.backlog.as_deref())];
+        let Topology { load, name } = &topologies[0];
+        let fill_and_drain = || {
+            if self.plan.backlog.is_none() {
+                self.publish::<C>(&[Topology {
+                    load: Load { consumers: 0, ..load.clone() },
+                    name: name.clone(),
+                }])?;
+            }
+            self.run::<C>(&topologies, Source::Backlog)
+        };
+        self.clean_up::<C, _>(&topologies, fill_and_drain()).map(Sample::from)
+    }
+
+    fn declares<C: Client>(&self, load: Load) -> Result<Sample> {
+        self.with_queues::<C>(load, |topology, client| {
+            let start = Instant::now();
+            topology.declare(client)?;
+            Ok(Sample::of(
+                Measure::Declares,
+                f64::from(topology.load.queues) / start.elapsed().as_secs_f64(),
+            ))
+        })
+    }
+
+    fn empty_queues<C: Client>(&self, load: Load) -> Result<Sample> {
+        self.with_queues::<C>(load, |topology, client| {
+            let growth = self.memory_growth(|| topology.declare(client))?;
+            Ok(Sample::of(Measure::QueueBytes, growth / f64::from(topology.load.queues)))
+        })
+    }
+
+    fn idle_connections<C: Client>(&self, load: &Load) -> Result<Sample> {
+        let mut clients = Vec::new();
+        let growth = self.memory_growth(|| {
+            for _ in 0..footprint_count(load) {
+                interrupt::check()?;
+                clients.push(C::connect(self.broker)?);
+            }
+            Ok(())
+        })?;
+        clients.into_iter().try_for_each(C::close)?;
+        Ok(Sample::of(Measure::ConnectionBytes, growth / f64::from(footprint_count(load))))
+    }
+
+    fn with_queues<C: Client>(
+        &self,
+        load: Load,
+        work: impl Fn(&Topology, &mut C) -> Result<Sample>,
+    ) -> Result<Sample> {
+        let queues = footprint_count(&load);
+        let topology = Topology::new(
+            Load { queues, queue_arguments: load.queue_arguments, ..Load::default() },
+            None,
+        );
+        let sample = self.with_client(|client| work(&topology, client));
+        self.clean_up::<C, _>(slice::from_ref(&topology), sample)
+    }
+
+    fn memory_growth(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+        let resident_bytes = || {
+            thread::sleep(SETTLE);
+            process::resident_bytes(self.broker.pid.expect("the plan was validated"))
+        };
+        let before = resident_bytes()?;
+        work()?;
+        Ok(resident_bytes()? as f64 - before as f64)
+    }
+
+    fn publish<C: Client>(&self, topologies: &[Topology]) -> Result<Outcome> {
+        self.with_client(|client: &mut C| {
+            topologies.iter().try_for_each(|topology| topology.declare(client))
+        })?;
+        let mut outcome = self.run::<C>(topologies, Source::Publishers)?;
+        if topologies[0].load.consumers == 0 {
+            let expected = outcome.published * topologies[0].load.copies();
+            let stored =
+                self.with_client(|client: &mut C| self.stored(client, &topologies[0], expected))?;
+            outcome.faults.lost += expected.saturating_sub(stored);
+            outcome.faults.duplicated += stored.saturating_sub(expected);
+        }
+        Ok(outcome)
+    }
+
+    /// How many messages the queues hold. A broker's count may lag behind its confirms, so it gets time to catch up.
+    fn stored(&self, client: &mut impl Client, topology: &Topology, expected: u64) -> Result<u64> {
+        let deadline = Instant::now() + self.broker.timeout;
+        loop {
+            let depth = |queue| {
+                client.declare_queue(&topology.queue(queue), &topology.load.queue_arguments)
+            };
+            let stored = (0..topology.load.queues).map(depth).sum::<Result<u64>>()?;
+            if stored >= expected || Instant::now() >= deadline {
+                return Ok(stored);
+            }
+            interrupt::check()?;
+            thread::sleep(SETTLE);
+        }
+    }
+
+    fn run<C: Client>(&self, topologies: &[Topology], source: Source) -> Result<Outcome> {
+        Run {
+            broker: self.broker,
+            topologies,
+            source,
+            settings: self.plan.settings,
+            progress: self.progress,
+        }
+        .execute::<C>()
+    }
+
+    fn with_client<C: Client, T>(&self, work: impl FnOnce(&mut C) -> Result<T>) -> Result<T> {
+        let mut client = C::connect(self.broker)?;
+        let value = work(&mut client)?;
+        client.close()?;
+        Ok(value)
+    }
+
+    /// Deletes the queues and exchanges whatever `result` is, and passes it on.
+    fn clean_up<C: Client, T>(&self, topologies: &[Topology], result: Result<T>) -> Result<T> {
+        self.progress.set_message("cleaning up");
+        let deleted = self.with_client(|client: &mut C| {
+            topologies.iter().try_for_each(|each| each.delete(client))
+        });
+        let names = topologies
+            .iter()
+            .map(|topology| format!("{}.*", topology.name))
+            .collect::<Vec<_>>()
+            .join(", ");
+        match (result, deleted) {
+            (result, Ok(())) => result,
+            (Ok(_), Err(error)) => Err(error).context(format!("cannot delete {names}")),
+            (Err(error), Err(_)) => {
+                Err(anyhow::anyhow!("{error:#} (and {names} could not be deleted)"))
+            }
+        }
+    }
+}
+
+fn footprint_count(load: &Load) -> u16 {
+    load.count.and_then(|count| count.try_into().ok()).expect("the plan was validated")
+}

@@ -1,0 +1,82 @@
+//! The report as a Markdown table, which also reads well in a terminal.
+
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::HumanCount;
+
+use super::{Measure, PERCENTILES, Report};
+
+/// Three digits and a unit.
+pub fn time(time_ns: f64) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let (scale, unit) =
+        units.into_iter().find(|(scale, _)| time_ns >= *scale).unwrap_or((1.0, "ns"));
+    let value = time_ns / scale;
+    format!("{value:.*} {unit}", usize::from(value < 100.0) + usize::from(value < 10.0))
+}
+
+fn label(measure: Measure) -> Option<String> {
+    let label = match measure {
+        Measure::Messages => "messages/s",
+        Measure::BackgroundMessages => "flood messages/s",
+        Measure::Latency(stage, place) => {
+            return Some(format!("{} {}", stage.name(), PERCENTILES[place].0));
+        }
+        Measure::BrokerCpu => "broker CPU/message",
+        Measure::HarnessUserCpu | Measure::HarnessSystemCpu => return None,
+        Measure::Declares => "declares/s",
+        Measure::ConnectionBytes => "memory/connection",
+        Measure::QueueBytes => "memory/queue",
+    };
+    Some(label.to_owned())
+}
+
+fn cell(measure: Measure, value: f64) -> String {
+    match measure {
+        Measure::Messages | Measure::BackgroundMessages | Measure::Declares => {
+            HumanCount(value.round() as u64).to_string()
+        }
+        Measure::ConnectionBytes | Measure::QueueBytes => format!("{:.2} KiB", value / 1024.0),
+        _ if value.is_infinite() => "fell behind".to_owned(),
+        _ => time(value),
+    }
+}
+
+impl Report<'_> {
+    pub fn table(&self) -> Table {
+        let compares = self.plan.brokers.len() > 1;
+        let names = self.plan.brokers.iter().map(|broker| broker.name.as_str());
+        let mut table = Table::new();
+        table.load_style(presets::ASCII_MARKDOWN);
+        table.set_header(
+            ["scenario", "measure"]
+                .into_iter()
+                .chain(names)
+                .chain(compares.then_some("× best other")),
+        );
+        for (scenario, runs) in self.plan.scenarios.iter().zip(&self.runs) {
+            let mut name = scenario.name.clone();
+            let faults = runs.faults();
+            let has_failed = faults.iter().any(|faults| faults.any());
+            for row in runs.rows() {
+                let Some(label) = label(row.measure) else { continue };
+                let cells =
+                    row.medians.iter().map(|value| value.map(|value| cell(row.measure, value)));
+                let ratio = row.ratio.filter(|_| !has_failed).map(|ratio| format!("{ratio:.2}"));
+                let cells = cells.chain(compares.then_some(ratio)).map(Option::unwrap_or_default);
+                table.add_row([std::mem::take(&mut name), label].into_iter().chain(cells));
+            }
+            if has_failed {
+                let verdicts =
+                    faults.iter().map(|faults| if faults.any() { "FAILED" } else { "passed" });
+                table.add_row(
+                    ["", "checks"].into_iter().chain(verdicts).chain(compares.then_some("")),
+                );
+            }
+        }
+        table
+            .column_iter_mut()
+            .skip(2)
+            .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+        table
+    }
+}

@@ -1,0 +1,210 @@
+//! One run: connects the clients of some loads, gives them threads, and gathers what they saw.
+//!
+//! The first load is the one that is measured; the others are background. Each load has threads of its own, so that a
+//! flood does not delay a quiet load inside the harness.
+
+mod consumer;
+mod latency;
+mod publisher;
+mod shared;
+mod unconfirmed;
+mod watch;
+mod wire;
+mod worker;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+
+use self::consumer::{Consumer, Findings};
+pub use self::latency::Latency;
+use self::publisher::Publisher;
+use self::shared::{Control, Flow, NEVER};
+pub use self::watch::Interval;
+use self::watch::{Group, Watch};
+use self::wire::Wire;
+use self::worker::Worker;
+use crate::broker::Broker;
+use crate::check::Faults;
+use crate::client::Client;
+use crate::interrupt;
+use crate::topology::Topology;
+
+/// Time for the threads to come up before the clock starts.
+const START_DELAY: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub warm_up: Duration,
+    pub duration: Duration,
+    /// For each side of each load.
+    pub threads: u16,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Publishers,
+    /// The load's whole count already lies in its queues.
+    Backlog,
+}
+
+pub struct Outcome {
+    pub interval: Interval,
+    /// By the first load, over the whole run.
+    pub published: u64,
+    pub delivery_latency: Latency,
+    pub confirm_latency: Latency,
+    pub fell_behind: bool,
+    pub faults: Faults,
+}
+
+pub struct Run<'a> {
+    pub broker: &'a Broker,
+    pub topologies: &'a [Topology],
+    pub source: Source,
+    pub settings: Settings,
+    pub progress: &'a ProgressBar,
+}
+
+/// Threads, each with the number of its load.
+type Threads<'scope, T> = Vec<(usize, ScopedJoinHandle<'scope, Result<T>>)>;
+
+fn join<T>(threads: Threads<T>) -> Result<Vec<(usize, T)>> {
+    threads
+        .into_iter()
+        .map(|(load, thread)| Ok((load, thread.join().expect("a worker panicked")?)))
+        .collect()
+}
+
+impl Run<'_> {
+    pub fn execute<C: Client>(&self) -> Result<Outcome> {
+        let groups: Vec<_> = self.topologies.iter().map(|topology| self.group(topology)).collect();
+        let (mut consumers, mut publishers) = (Vec::new(), Vec::new());
+        for (load, (topology, group)) in self.topologies.iter().zip(&groups).enumerate() {
+            consumers.extend(
+                self.consumers::<C>(topology, &group.flows)?
+                    .into_iter()
+                    .map(|worker| (load, worker)),
+            );
+            if self.source == Source::Publishers {
+                let workers = self.publishers::<C>(topology, &group.flows)?;
+                publishers.extend(workers.into_iter().map(|worker| (load, worker)));
+            }
+        }
+        let control = &self.control();
+        thread::scope(|scope| {
+            let consumers: Threads<_> = consumers
+                .into_iter()
+                .map(|(load, worker)| (load, scope.spawn(|| worker.run(control))))
+                .collect();
+            let publishers: Threads<_> = publishers
+                .into_iter()
+                .map(|(load, worker)| (load, scope.spawn(|| worker.run(control))))
+                .collect();
+            let have_ended = || {
+                consumers.iter().all(|(_, t)| t.is_finished())
+                    && publishers.iter().all(|(_, t)| t.is_finished())
+            };
+            let interval = Watch::new(self, &groups, control).follow(have_ended);
+            control.aborted.store(true, SeqCst);
+            // A worker's error is the cause of whatever the watch saw, so it goes first.
+            let (findings, confirm_latencies) = (join(consumers)?, join(publishers)?);
+            Ok(outcome(interval?, &groups, &findings, &confirm_latencies))
+        })
+    }
+
+    fn group<'a>(&self, topology: &'a Topology) -> Group<'a> {
+        let load = &topology.load;
+        let flow =
+            |publisher| Flow::new(load.quota(publisher).filter(|_| self.source == Source::Backlog));
+        Group { load, flows: (0..load.publishers).map(flow).collect() }
+    }
+
+    fn control(&self) -> Control {
+        let Settings { warm_up, duration, .. } = self.settings;
+        let (measure_from_ns, stop_ns) = match self.topologies[0].load.count {
+            Some(_) => (0, NEVER),
+            None => (warm_up.as_nanos() as u64, (warm_up + duration).as_nanos() as u64),
+        };
+        let start = Instant::now() + START_DELAY;
+        Control {
+            start,
+            measure_from_ns,
+            stop_ns: stop_ns.into(),
+            closing: false.into(),
+            aborted: false.into(),
+        }
+    }
+
+    fn consumers<'a, C: Client>(
+        &self,
+        topology: &Topology,
+        flows: &'a [Flow],
+    ) -> Result<Vec<Worker<Consumer<'a, C::Receiver>>>> {
+        let load = &topology.load;
+        let threads = self.settings.threads.min(load.consumers).min(load.consumed_queues());
+        let mut workers =
+            (0..threads).map(|_| Worker::new(Findings::default())).collect::<Result<Vec<_>>>()?;
+        for index in 0..load.consumers {
+            interrupt::check()?;
+            let (stream, receiver) = C::connect(self.broker)?.into_receiver(topology, index)?;
+            // Consumers that share a queue have the same first queue, and so the same thread.
+            let worker = &mut workers[usize::from(load.subscriptions(index)[0] % threads)];
+            let consumer =
+                Consumer::new(Wire::new(stream)?, receiver, load, index, flows, &mut worker.notes);
+            worker.add(consumer)?;
+        }
+        Ok(workers)
+    }
+
+    fn publishers<'a, C: Client>(
+        &self,
+        topology: &'a Topology,
+        flows: &'a [Flow],
+    ) -> Result<Vec<Worker<Publisher<'a, C::Sender>>>> {
+        let load = &topology.load;
+        let threads = self.settings.threads.min(load.publishers);
+        let mut workers =
+            (0..threads).map(|_| Worker::new(Latency::default())).collect::<Result<Vec<_>>>()?;
+        for (index, flow) in (0..load.publishers).zip(flows) {
+            interrupt::check()?;
+            let (stream, sender) = C::connect(self.broker)?.into_sender(topology, index)?;
+            let worker = &mut workers[usize::from(index % threads)];
+            flow.waker.get_or_init(|| worker.waker.clone());
+            worker.add(Publisher::new(Wire::new(stream)?, sender, load, index, flow))?;
+        }
+        Ok(workers)
+    }
+}
+
+fn outcome(
+    interval: Interval,
+    groups: &[Group],
+    findings: &[(usize, Findings)],
+    confirm_latencies: &[(usize, Latency)],
+) -> Outcome {
+    let mut outcome = Outcome {
+        interval,
+        published: groups[0].published().iter().sum(),
+        delivery_latency: Latency::default(),
+        confirm_latency: Latency::default(),
+        fell_behind: groups[0].flows.iter().any(|flow| flow.fell_behind.load(SeqCst)),
+        faults: Faults::default(),
+    };
+    for (load, findings) in findings {
+        let (group, published) = (&groups[*load], groups[*load].published());
+        for (&queue, &check) in &findings.queues {
+            outcome.faults += findings.checks[check].finish(group.load.sent_to(queue, &published));
+        }
+        if *load == 0 {
+            outcome.delivery_latency.merge(&findings.latency);
+        }
+    }
+    for (_, latency) in confirm_latencies.iter().filter(|(load, _)| *load == 0) {
+        outcome.confirm_latency.merge(latency);
+    }
+    outcome
+}

@@ -1,0 +1,134 @@
+//! The names, bindings and routing keys of a load, and how they are declared and removed.
+//!
+//! All keys of a load have one length, so that a publisher can patch them into a template. Each matches one binding.
+
+use std::hash::{BuildHasher, RandomState};
+
+use anyhow::{Result, ensure};
+
+use crate::client::Client;
+use crate::interrupt;
+use crate::load::{Exchange, Load};
+
+pub struct Topology {
+    pub load: Load,
+    /// The exchange's name, and the start of each queue's.
+    pub name: String,
+}
+
+fn padded(number: u32, count: u32) -> String {
+    format!("{number:0width$}", width = (count - 1).to_string().len())
+}
+
+impl Topology {
+    /// Without a label, takes a random one, so that runs never meet each other's messages.
+    pub fn new(load: Load, label: Option<&str>) -> Self {
+        let random = || format!("{:08x}", RandomState::new().hash_one(()) as u32);
+        Self { load, name: format!("bench.{}", label.map_or_else(random, str::to_owned)) }
+    }
+
+    pub fn queue(&self, queue: u16) -> String {
+        format!("{}.{}", self.name, padded(queue.into(), self.load.queues.into()))
+    }
+
+    fn route(&self, queue: u16, binding: u32) -> String {
+        format!(
+            "q{}.b{}",
+            padded(queue.into(), self.load.queues.into()),
+            padded(binding, self.load.bindings)
+        )
+    }
+
+    fn binding_key(&self, queue: u16, binding: u32) -> String {
+        let route = self.route(queue, binding);
+        match self.load.exchange {
+            Exchange::Topic if binding.is_multiple_of(2) => format!("{route}.*.event"),
+            Exchange::Topic => format!("{route}.#"),
+            _ => route,
+        }
+    }
+
+    /// The keys that `publisher` uses in turn. They visit its lanes in order.
+    pub fn routing_keys(&self, publisher: u16) -> Vec<String> {
+        let load = &self.load;
+        let count = load.keys.max(load.bindings);
+        let key = |queue, index| match load.exchange {
+            Exchange::Default => self.queue(queue),
+            Exchange::Fanout => String::new(),
+            Exchange::Direct | Exchange::Headers => self.route(queue, index),
+            Exchange::Topic => format!(
+                "{}.k{}.event",
+                self.route(queue, index % load.bindings),
+                padded(index, count)
+            ),
+        };
+        let lanes = load.lanes(publisher);
+        (0..count)
+            .flat_map(|index| lanes.iter().map(move |lane| key(lane.address, index)))
+            .collect()
+    }
+
+    pub fn declare(&self, client: &mut impl Client) -> Result<()> {
+        let load = &self.load;
+        let bindings = if load.exchange == Exchange::Default { 0 } else { load.bindings };
+        if bindings > 0 {
+            client.declare_exchange(&self.name, load.exchange)?;
+        }
+        for queue in 0..load.queues {
+            interrupt::check()?;
+            let name = self.queue(queue);
+            client.declare_queue(&name, &load.queue_arguments)?;
+            for binding in 0..bindings {
+                interrupt::check()?;
+                client.bind(&name, &self.name, load.exchange, &self.binding_key(queue, binding))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to go on if an earlier run left messages under this name.
+    pub fn ensure_unused(&self, client: &mut impl Client) -> Result<()> {
+        let name = self.queue(0);
+        let depth = client.declare_queue(&name, &self.load.queue_arguments)?;
+        ensure!(
+            depth == 0,
+            "queue {name} already holds {depth} messages: drain it, or choose another --backlog"
+        );
+        Ok(())
+    }
+
+    pub fn delete(&self, client: &mut impl Client) -> Result<()> {
+        (0..self.load.queues).try_for_each(|queue| client.delete_queue(&self.queue(queue)))?;
+        if self.load.exchange != Exchange::Default {
+            client.delete_exchange(&self.name)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn topic_keys_differ_have_one_length_and_follow_the_lanes() {
+        let load = Load {
+            exchange: Exchange::Topic,
+            queues: 11,
+            bindings: 20,
+            keys: 150,
+            ..Load::default()
+        };
+        let topology = Topology::new(load, None);
+        let keys = topology.routing_keys(0);
+        assert_eq!(keys.iter().collect::<BTreeSet<_>>().len(), 11 * 150);
+        assert!(keys.iter().all(|key| key.len() == keys[0].len()));
+        assert_eq!(keys[21 * 11 + 3], "q03.b01.k021.event");
+        assert_eq!(
+            [0, 1].map(|binding| topology.binding_key(3, binding)),
+            ["q03.b00.*.event", "q03.b01.#"]
+        );
+    }
+}
