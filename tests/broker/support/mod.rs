@@ -1,0 +1,60 @@
+//! What the tests share: the broker's process, a client library and a bare socket client.
+
+mod broker;
+mod client;
+pub mod encode;
+mod process;
+mod wire;
+
+use std::fmt::Debug;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use broker::{Broker, Spread};
+pub use client::{Channel, Client, Session, code, text, wait};
+use lapin::types::{AMQPValue, FieldTable};
+pub use process::{Process, before_exec, failure, http_get, leveret};
+pub use wire::Wire;
+
+/// How long to wait for something that must happen.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to watch for something that must not happen.
+pub const QUIET: Duration = Duration::from_millis(150);
+
+/// Polls until `read` gives something.
+#[track_caller]
+pub fn poll<T>(what: &str, mut read: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = read() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "waited in vain for {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Polls until `read` gives `expected`.
+#[track_caller]
+pub fn eventually<T: PartialEq + Debug>(mut read: impl FnMut() -> T, expected: T) {
+    poll(&format!("{expected:?}"), || (read() == expected).then_some(()));
+}
+
+pub fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in fields {
+        table.insert(name.into(), value);
+    }
+    table
+}
+
+pub fn string(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
+}
+
+/// Bytes with no repeating pattern, so that a misplaced part shows.
+pub fn noise(size_bytes: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size_bytes];
+    fastrand::Rng::with_seed(size_bytes as u64).fill(&mut bytes);
+    bytes
+}
