@@ -3,10 +3,18 @@
 //! It knows no socket and no wire protocol. Front ends drive it with commands and
 //! the time, and act on the events that it returns.
 
+pub mod command;
+pub mod engine;
 pub mod ids;
+pub mod ledger;
+pub mod mesh;
 pub mod message;
+pub mod publisher;
+mod queue;
+mod rebalance;
 pub mod refusal;
 pub mod routing;
+pub mod shard;
 pub mod store;
 pub mod topology;
 pub mod value;

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! flags u8 | priority u8 | exchange length u8 | key length u8 | properties length u32
-//! published_ms u64 | ttl_ms u64 | exchange | routing key | properties | body
+//! published_ms u64 | ttl_ms u64 | returns u32 | exchange | routing key | properties | body
 //! ```
 //!
 //! Numbers are little-endian. A message never points into a read buffer, so one that
@@ -13,18 +13,25 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-const HEAD_BYTES: usize = 24;
+use crate::value::{Table, Value};
+
+const HEAD_BYTES: usize = 28;
 const PERSISTENT: u8 = 1;
+const DEAD_LETTERED: u8 = 2;
 const NO_TTL: u64 = u64::MAX;
 
 /// Everything about a message but its body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Envelope<'a> {
     pub persistent: bool,
+    /// Whether its `x-death` header is ours, and not something that a client published.
+    pub dead_lettered: bool,
     pub priority: u8,
     /// When the broker took it, in milliseconds since 1970.
     pub published_ms: u64,
     pub ttl_ms: Option<u64>,
+    /// How often consumers had given it back when it was last set aside for a retry.
+    pub returns: u32,
     /// At most 255 bytes, like `routing_key`.
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],
@@ -38,15 +45,35 @@ impl Envelope<'_> {
         let short = |name: &[u8]| u8::try_from(name.len()).expect("a name is at most 255 bytes");
         let properties_len = u32::try_from(self.properties.len()).expect("properties fit a frame");
         let mut head = [0; HEAD_BYTES];
-        head[0] = if self.persistent { PERSISTENT } else { 0 };
+        head[0] =
+            u8::from(self.persistent) * PERSISTENT + u8::from(self.dead_lettered) * DEAD_LETTERED;
         head[1] = self.priority;
         head[2] = short(self.exchange);
         head[3] = short(self.routing_key);
         head[4..8].copy_from_slice(&properties_len.to_le_bytes());
         head[8..16].copy_from_slice(&self.published_ms.to_le_bytes());
-        head[16..].copy_from_slice(&self.ttl_ms.unwrap_or(NO_TTL).to_le_bytes());
+        head[16..24].copy_from_slice(&self.ttl_ms.unwrap_or(NO_TTL).to_le_bytes());
+        head[24..].copy_from_slice(&self.returns.to_le_bytes());
         head
     }
+}
+
+/// Reads and rewrites properties for the engine, which knows no wire format.
+pub trait PropertiesCodec: Sync {
+    fn headers<'a>(&self, envelope: &Envelope<'a>) -> Table<'a>;
+
+    fn property<'a>(&self, envelope: &Envelope<'a>, property: Property) -> Option<Value<'a>>;
+
+    /// The message's properties, with these headers in place of its own.
+    fn rewrite(&self, envelope: &Envelope, headers: &Table, keep_expiration: bool) -> Vec<u8>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Property {
+    MessageId,
+    CorrelationId,
+    Timestamp,
+    Expiration,
 }
 
 #[derive(Clone, Debug)]
@@ -98,7 +125,9 @@ impl Message {
         let (routing_key, rest) = rest.split_at(head[3].into());
         Envelope {
             persistent: self.is_persistent(),
+            dead_lettered: head[0] & DEAD_LETTERED != 0,
             priority: head[1],
+            returns: self.returns(),
             published_ms: u64::from_le_bytes(field(head, 8)),
             ttl_ms: Some(u64::from_le_bytes(field(head, 16))).filter(|&ttl| ttl != NO_TTL),
             exchange,
@@ -115,6 +144,29 @@ impl Message {
     #[inline]
     pub fn is_persistent(&self) -> bool {
         self.head()[0] & PERSISTENT != 0
+    }
+
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.head()[1]
+    }
+
+    #[inline]
+    pub fn returns(&self) -> u32 {
+        u32::from_le_bytes(field(self.head(), 24))
+    }
+
+    #[inline]
+    pub fn has_ttl(&self) -> bool {
+        u64::from_le_bytes(field(self.head(), 16)) != NO_TTL
+    }
+
+    /// When it expires in a queue with this TTL; `u64::MAX` if never.
+    #[inline]
+    pub fn deadline_ms(&self, queue_ttl_ms: Option<u64>) -> u64 {
+        let head = self.head();
+        let ttl_ms = u64::from_le_bytes(field(head, 16)).min(queue_ttl_ms.unwrap_or(NO_TTL));
+        u64::from_le_bytes(field(head, 8)).saturating_add(ttl_ms)
     }
 
     /// Whether both are the same allocation, as after a fan-out.

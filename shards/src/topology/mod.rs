@@ -36,7 +36,7 @@ use definitions::{Definitions, FIRST_ID};
 pub use definitions::{DefinitionsError, DefinitionsProblem};
 use entry::Entry;
 pub use entry::{ExchangeEntry, QueueEntry, QueueRole};
-pub use names::{check_not_default, strip_line_breaks};
+pub use names::{check_not_default, strip_line_breaks, unguessable_name};
 use registry::{Origin, Registry};
 pub use replica::Replica;
 pub use request::{

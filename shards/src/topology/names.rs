@@ -47,7 +47,7 @@ pub(super) fn check_length(what: &str, text: &str) -> Result<(), Refusal> {
 }
 
 /// `prefix` and 132 random bits.
-pub(super) fn unguessable_name(prefix: &str) -> String {
+pub fn unguessable_name(prefix: &str) -> String {
     const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
     let mut random = [0; 22];
     getrandom::fill(&mut random).expect("the kernel gives random bytes");

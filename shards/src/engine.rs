@@ -1,0 +1,114 @@
+//! Builds the shards from what is stored.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use crate::ids::{LogId, QueueId, ShardId};
+use crate::mesh::{Doorbell, Mesh};
+use crate::message::PropertiesCodec;
+use crate::queue::{Memory, Services};
+use crate::rebalance::rebalance;
+use crate::shard::{Common, Journal, Shard};
+use crate::store::{Disk, Log, LogOptions, RecoveredLane, StoreError};
+use crate::topology::{DefinitionsError, Topology};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Definitions(#[from] DefinitionsError),
+}
+
+/// Where the logs are.
+pub struct Logs<'a> {
+    pub disk: Arc<dyn Disk>,
+    pub dir_of: &'a (dyn Fn(LogId) -> PathBuf + Sync),
+    pub options: LogOptions,
+}
+
+pub struct Config {
+    /// One for each shard.
+    pub doorbells: Vec<Doorbell>,
+    /// For all shards together.
+    pub memory_budget_bytes: usize,
+    pub codec: &'static dyn PropertiesCodec,
+    pub now_ms: u64,
+}
+
+/// A log as start-up found it.
+pub(crate) struct OpenLog {
+    pub log: Log,
+    pub lanes: Vec<RecoveredLane>,
+}
+
+/// Recovers the logs, spreads the queues over the shards, and returns those ready to run.
+/// `known_logs` is one more than the highest log that exists.
+pub fn open(
+    topology: &Topology,
+    logs: &Logs,
+    known_logs: u16,
+    config: Config,
+) -> Result<Vec<Shard>, OpenError> {
+    let count = config.doorbells.len() as u16;
+    let mut logs = open_logs(topology, logs, known_logs.max(count))?;
+    rebalance(topology, &mut logs, count)?;
+
+    let mut journals: Vec<Vec<Journal>> = (0..count).map(|_| Vec::new()).collect();
+    let mut recovered = Vec::new();
+    for (id, OpenLog { log, lanes }) in (0..).map(LogId).zip(logs) {
+        journals[id.host(count).index()].push(Journal::new(id, log));
+        recovered.push((id.host(count), lanes));
+    }
+    let mut shards = assemble(topology, journals, config);
+    for queue in topology.queues() {
+        shards[queue.address.shard.index()].host(queue);
+    }
+    for (shard, lanes) in recovered {
+        lanes.into_iter().try_for_each(|lane| shards[shard.index()].recover(lane))?;
+    }
+    Ok(shards)
+}
+
+/// Each log replays its own tail, so they open side by side.
+fn open_logs(topology: &Topology, logs: &Logs, count: u16) -> Result<Vec<OpenLog>, StoreError> {
+    let homes: HashMap<QueueId, LogId> =
+        topology.queues().iter().map(|queue| (queue.address.id, queue.log)).collect();
+    let count = homes.values().map(|log| log.0 + 1).fold(count, u16::max);
+    let open = |id: LogId| {
+        let is_live = |queue| homes.get(&queue) == Some(&id);
+        let (disk, dir) = (logs.disk.clone(), (logs.dir_of)(id));
+        let (log, lanes) = Log::open(disk, &dir, logs.options, &is_live)?;
+        Ok(OpenLog { log, lanes })
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|id| scope.spawn(move || open(LogId(id)))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a panic ends the process")).collect()
+    })
+}
+
+fn assemble(topology: &Topology, journals: Vec<Vec<Journal>>, config: Config) -> Vec<Shard> {
+    let count = config.doorbells.len();
+    let meshes = Mesh::connect(&config.doorbells);
+    let common = Arc::new(Common {
+        doorbells: config.doorbells,
+        disk_alarms: AtomicUsize::new(0),
+        running: AtomicUsize::new(count),
+    });
+    let build = |(id, (mesh, journals))| {
+        let services = Services {
+            now_ms: config.now_ms,
+            mesh,
+            memory: Memory { resident_bytes: 0, budget_bytes: config.memory_budget_bytes / count },
+            reads: Slab::new(),
+            codec: config.codec,
+            stopping: false,
+        };
+        Shard::new(id, common.clone(), services, topology.replica(id), journals)
+    };
+    (0..).map(ShardId).zip(meshes.into_iter().zip(journals)).map(build).collect()
+}

@@ -1,0 +1,210 @@
+//! What a queue does for each command.
+
+use std::ops::Range;
+
+use super::Queue;
+use super::consumer::{Consumer, State};
+use super::context::Context;
+use super::death::Reason;
+use super::dispatch::Return;
+use crate::command::{ChannelAddress, Command, ConsumerSlot, Notice, Outcome, Reply, Subscription};
+use crate::refusal::Refusal;
+
+const POLLED_MS: u64 = 1000;
+
+/// A get that has not been answered yet.
+#[derive(Debug)]
+pub(super) struct Getter {
+    pub channel: ChannelAddress,
+    pub slot: ConsumerSlot,
+    pub number: u64,
+    pub no_ack: bool,
+}
+
+/// What is left for the shard to do.
+#[derive(Debug)]
+pub(crate) enum Sequel {
+    Nothing,
+    Reply(Reply),
+    /// Reply once the log has committed.
+    ReplyAfterCommit,
+    /// Delete the queue, and then reply.
+    Delete(Reply),
+}
+
+impl Queue {
+    pub fn execute(&mut self, from: ChannelAddress, command: Command, cx: &mut Context) -> Sequel {
+        let is_new_use = matches!(
+            command,
+            Command::Status | Command::Purge | Command::Get { .. } | Command::Subscribe { .. }
+        );
+        if self.deleting && is_new_use {
+            return Sequel::Reply(Reply::Gone);
+        }
+        match command {
+            Command::Status => {
+                self.used_ms = cx.now_ms();
+                let (messages, consumers) = (self.ready.tally().count, self.consumers.count());
+                Sequel::Reply(Reply::Status { messages, consumers: consumers as u32 })
+            }
+            Command::Purge => Sequel::Reply(Reply::Count(self.purge(cx))),
+            Command::Delete { if_unused, if_empty } => self.delete(if_unused, if_empty, cx),
+            Command::Sync => Sequel::ReplyAfterCommit,
+            Command::Get { slot, number, no_ack } => {
+                self.used_ms = cx.now_ms();
+                self.polled_until_ms = cx.now_ms() + POLLED_MS;
+                self.getters.push_back(Getter { channel: from, slot, number, no_ack });
+                Sequel::Nothing
+            }
+            Command::Subscribe { slot, subscription } => {
+                Sequel::Reply(self.subscribe(from, slot, subscription, cx))
+            }
+            Command::Cancel { slot } => self.cancel(from, slot, cx),
+            Command::Release { slot } => {
+                self.settle(from, slot, 0..u64::MAX, None, cx);
+                self.cancel(from, slot, cx)
+            }
+            Command::Settle { slot, numbers, outcome } => {
+                self.settle(from, slot, numbers, Some(outcome), cx);
+                Sequel::Nothing
+            }
+            Command::Limit { slot, limits } => {
+                self.adjust(from, slot, |consumer| {
+                    consumer.subscription.limits = limits;
+                    consumer.wanting &= limits.borrows;
+                });
+                Sequel::Reply(Reply::Done)
+            }
+            Command::Suspend { slot } => {
+                self.adjust(from, slot, |consumer| consumer.state = State::Suspended);
+                Sequel::Reply(Reply::Done)
+            }
+            Command::Resume { slot } => {
+                self.adjust(from, slot, |consumer| {
+                    (consumer.state, consumer.channel) = (State::Active, from);
+                });
+                Sequel::Nothing
+            }
+            Command::Refill { slot, bytes } => {
+                self.adjust(from, slot, |consumer| consumer.window_bytes += i64::from(bytes));
+                Sequel::Nothing
+            }
+            Command::Lend { slot, count } => {
+                self.adjust(from, slot, |c| (c.credit, c.wanting) = (count, false));
+                self.dispatch(cx);
+                self.adjust(from, slot, |consumer| consumer.credit = 0);
+                cx.services.notify(from, Notice::Repaid { count });
+                Sequel::Nothing
+            }
+        }
+    }
+
+    /// Empties a queue that has left the topology, and tells whoever was using it.
+    pub fn close(&mut self, cx: &mut Context) {
+        for getter in self.getters.drain(..) {
+            cx.services.reply(getter.channel, Reply::Gone);
+        }
+        for consumer in self.consumers.active() {
+            cx.services.notify(consumer.channel, Notice::Cancelled { slot: consumer.slot });
+        }
+        self.consumers.held().for_each(|entry| drop(cx.take_message(entry)));
+        self.purge(cx);
+        if let Some(extras) = &mut self.extras {
+            extras.outgoing.purge(cx);
+        }
+    }
+
+    /// Removes the ready messages and those that wait for a retry, and counts them.
+    fn purge(&mut self, cx: &mut Context) -> u64 {
+        let count = self.waiting_count();
+        self.ready.purge(cx);
+        if let Some(extras) = &mut self.extras {
+            extras.delayed.purge(cx);
+            extras.deadlines.purge(cx);
+            extras.fault = None;
+        }
+        count
+    }
+
+    fn waiting_count(&self) -> u64 {
+        self.ready.tally().count + self.extras.as_ref().map_or(0, |extras| extras.delayed.len())
+    }
+
+    fn delete(&self, if_unused: bool, if_empty: bool, cx: &Context) -> Sequel {
+        let obstacle = if if_unused && self.consumers.count() > 0 {
+            "in use"
+        } else if if_empty && (self.waiting_count() > 0 || self.has_outgoing()) {
+            "not empty"
+        } else {
+            return Sequel::Delete(Reply::Count(self.waiting_count()));
+        };
+        let text = format!("{} {obstacle}", cx.definition);
+        Sequel::Reply(Reply::Refused(Refusal::precondition_failed(text)))
+    }
+
+    fn subscribe(
+        &mut self,
+        from: ChannelAddress,
+        slot: ConsumerSlot,
+        subscription: Subscription,
+        cx: &Context,
+    ) -> Reply {
+        let single_active = cx.definition.settings().single_active_consumer;
+        let is_shared = single_active || self.consumers.count() > 0;
+        if self.consumers.has_exclusive() || (subscription.exclusive && is_shared) {
+            let text = format!("{} in exclusive use", cx.definition);
+            return Reply::Refused(Refusal::access_refused(text));
+        }
+        self.consumers.add(Consumer::new(from, slot, subscription, State::Active), single_active);
+        Reply::Done
+    }
+
+    fn cancel(&mut self, from: ChannelAddress, slot: ConsumerSlot, cx: &Context) -> Sequel {
+        if self.consumers.find(from, slot).is_some_and(|index| self.consumers.cancel(index)) {
+            self.used_ms = cx.now_ms();
+            if cx.definition.auto_delete && self.consumers.count() == 0 && !cx.services.stopping {
+                return Sequel::Delete(Reply::Done);
+            }
+        }
+        Sequel::Reply(Reply::Done)
+    }
+
+    /// With no outcome, the deliveries come back because their channel is closing.
+    fn settle(
+        &mut self,
+        from: ChannelAddress,
+        slot: ConsumerSlot,
+        numbers: Range<u64>,
+        outcome: Option<Outcome>,
+        cx: &mut Context,
+    ) {
+        let Some(index) = self.consumers.find(from, slot) else { return };
+        let mut failed = Vec::new();
+        self.consumers.all[index].unacked.remove(numbers, |_, entry| match entry {
+            Some(entry) if outcome == Some(Outcome::Ack) => drop(cx.retire(entry)),
+            entry => failed.extend(entry),
+        });
+        self.consumers.review(index);
+        for entry in failed {
+            match outcome {
+                Some(Outcome::Reject) => self.kill(entry, Reason::Rejected, cx),
+                Some(_) => self.take_back(entry, Return::Failed, cx),
+                None => self.take_back(entry, Return::Released, cx),
+            }
+        }
+    }
+
+    /// Changes a consumer that is still subscribed.
+    fn adjust(
+        &mut self,
+        from: ChannelAddress,
+        slot: ConsumerSlot,
+        change: impl FnOnce(&mut Consumer),
+    ) {
+        let found = self.consumers.find(from, slot);
+        if let Some(index) = found.filter(|&at| self.consumers.all[at].state != State::Holding) {
+            change(&mut self.consumers.all[index]);
+            self.consumers.review(index);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! One consumer as its queue sees it: what it may take, and what it holds.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::context::{Context, Services};
+use super::entry::Entry;
+use crate::command::{ChannelAddress, ConsumerSlot, Delivery, Notice, Subscription};
+use crate::ledger::Ledger;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Active,
+    /// Its connection is moving to another shard.
+    Suspended,
+    /// It only holds messages: it was cancelled, or stands for a channel's gets.
+    Holding,
+}
+
+#[derive(Debug)]
+pub(crate) struct Consumer {
+    pub channel: ChannelAddress,
+    pub slot: ConsumerSlot,
+    pub subscription: Subscription,
+    pub state: State,
+    pub window_bytes: i64,
+    /// Deliveries that the channel has lent credit for.
+    pub credit: u16,
+    /// Whether it has asked for credit and had none since.
+    pub wanting: bool,
+    pub in_rotation: bool,
+    pub next_number: u64,
+    /// `None` is a delivery that timed out: it is requeued, but still fills the prefetch.
+    pub unacked: Ledger<Option<Entry>>,
+    /// When the deliveries below a number time out, soonest first.
+    pub timeouts: VecDeque<(u64, u64)>,
+    /// Deliveries below this number have been checked for their timeout.
+    pub timed_below: u64,
+    batch: Vec<Delivery>,
+    batch_bytes: usize,
+}
+
+impl Consumer {
+    pub fn new(
+        channel: ChannelAddress,
+        slot: ConsumerSlot,
+        subscription: Subscription,
+        state: State,
+    ) -> Self {
+        Self {
+            channel,
+            slot,
+            subscription,
+            state,
+            window_bytes: subscription.window_bytes.into(),
+            credit: 0,
+            wanting: false,
+            in_rotation: false,
+            next_number: 0,
+            unacked: Ledger::default(),
+            timeouts: VecDeque::new(),
+            timed_below: 0,
+            batch: Vec::new(),
+            batch_bytes: 0,
+        }
+    }
+
+    /// Whether it can take a delivery, or ask for the credit to.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        let prefetch = usize::from(self.subscription.limits.prefetch);
+        self.state == State::Active
+            && self.window_bytes > 0
+            && !self.wanting
+            && (prefetch == 0 || self.unacked.len() < prefetch)
+    }
+
+    #[inline]
+    pub fn lacks_credit(&self) -> bool {
+        self.subscription.limits.borrows && self.credit == 0
+    }
+
+    /// Adds a delivery to its next batch. Returns whether that began the batch.
+    #[inline]
+    pub fn take(&mut self, entry: Entry, waiting: u64, cx: &mut Context) -> bool {
+        let delivery = self.deliver(entry, cx);
+        let bytes = delivery.window_bytes();
+        let is_first = self.batch.is_empty();
+        if is_first {
+            self.batch
+                .reserve_exact((waiting as usize).min(self.window_bytes as usize / bytes + 1));
+        }
+        self.window_bytes -= bytes as i64;
+        self.batch_bytes += bytes;
+        self.credit = self.credit.saturating_sub(1);
+        self.batch.push(delivery);
+        is_first
+    }
+
+    /// Holds the entry until it is settled, or ends it at once if nothing will settle it.
+    #[inline]
+    pub fn deliver(&mut self, entry: Entry, cx: &mut Context) -> Delivery {
+        let stamps = entry.returns > 0 && cx.definition.settings().stamp_delivery_count;
+        let delivery_count = if stamps { entry.returns } else { 0 };
+        let redelivered = entry.redelivered;
+        let message = if self.subscription.no_ack {
+            cx.retire(entry)
+        } else {
+            let message = entry.message.clone();
+            self.unacked.push(self.next_number, Some(entry));
+            message
+        };
+        self.next_number += 1;
+        let message = message.expect("only a message in memory is delivered");
+        Delivery { message, redelivered, delivery_count }
+    }
+
+    pub fn send_batch(&mut self, services: &mut Services) {
+        let deliveries = mem::take(&mut self.batch);
+        let window_bytes = mem::take(&mut self.batch_bytes);
+        let notice = Notice::Deliveries { slot: self.slot, deliveries, window_bytes };
+        services.notify(self.channel, notice);
+    }
+
+    /// Starts the clock for the deliveries just made. Returns when they time out, if ever.
+    pub fn start_timeout(&mut self, cx: &Context) -> Option<u64> {
+        let timeout_ms =
+            self.subscription.timeout_ms.or(cx.definition.settings().consumer_timeout_ms)?;
+        if self.subscription.no_ack {
+            return None;
+        }
+        // Rounding up bounds the marks that a busy consumer gathers during a long timeout.
+        let grain_ms = (timeout_ms / 64).max(1);
+        let deadline_ms = cx.now_ms().saturating_add(timeout_ms).next_multiple_of(grain_ms);
+        self.timeouts.pop_back_if(|(last_ms, _)| *last_ms == deadline_ms);
+        self.timeouts.push_back((deadline_ms, self.next_number));
+        Some(deadline_ms)
+    }
+}

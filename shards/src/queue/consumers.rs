@@ -1,0 +1,194 @@
+//! A queue's consumers, and whose turn it is.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::consumer::{Consumer, State};
+use super::context::Context;
+use super::entry::Entry;
+use crate::command::{ChannelAddress, ConsumerSlot, Notice};
+use crate::ids::ConnectionId;
+
+/// A consumer's name, which holds when its connection moves.
+type Name = (ConnectionId, u16, ConsumerSlot);
+
+fn name(channel: ChannelAddress, slot: ConsumerSlot) -> Name {
+    (channel.connection, channel.channel, slot)
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Consumers {
+    pub all: Slab<Consumer>,
+    by_name: HashMap<Name, usize>,
+    /// Those that are subscribed, oldest first.
+    subscribed: VecDeque<usize>,
+    /// Those with room for a delivery: by priority, then by who has waited longest.
+    rotation: VecDeque<usize>,
+    /// Those with a batch to send.
+    batched: Vec<usize>,
+    /// The one that a queue with a single active consumer delivers to.
+    only: Option<usize>,
+    /// No delivery times out before this.
+    pub next_timeout_ms: Option<u64>,
+}
+
+impl Consumers {
+    pub fn count(&self) -> usize {
+        self.subscribed.len()
+    }
+
+    pub fn has_exclusive(&self) -> bool {
+        self.subscribed.front().is_some_and(|&index| self.all[index].subscription.exclusive)
+    }
+
+    pub fn find(&self, channel: ChannelAddress, slot: ConsumerSlot) -> Option<usize> {
+        self.by_name.get(&name(channel, slot)).copied()
+    }
+
+    pub fn add(&mut self, consumer: Consumer, single_active: bool) -> usize {
+        // Most queues only ever have one, and a slab would start with room for four.
+        self.all.reserve_exact(usize::from(self.all.is_empty()));
+        let (key, state) = (name(consumer.channel, consumer.slot), consumer.state);
+        let index = self.all.insert(consumer);
+        self.by_name.insert(key, index);
+        if state == State::Active {
+            self.subscribed.push_back(index);
+            if single_active {
+                self.only.get_or_insert(index);
+            }
+            self.review(index);
+        }
+        index
+    }
+
+    /// Ends its subscription. Returns whether it had one.
+    pub fn cancel(&mut self, index: usize) -> bool {
+        let was_subscribed = self.all[index].state != State::Holding;
+        self.all[index].state = State::Holding;
+        if was_subscribed {
+            remove_first(&mut self.subscribed, index);
+        }
+        if self.only == Some(index) {
+            let priority = |index: &usize| self.all[*index].subscription.priority;
+            self.only = self.subscribed.iter().copied().rev().max_by_key(priority);
+            self.only.inspect(|&next| self.review(next));
+        }
+        self.review(index);
+        was_subscribed
+    }
+
+    /// Brings a consumer's place in line with a change to it, and forgets it if it is spent.
+    pub fn review(&mut self, index: usize) {
+        let consumer = &mut self.all[index];
+        let belongs = consumer.has_room() && self.only.is_none_or(|only| only == index);
+        match (std::mem::replace(&mut consumer.in_rotation, belongs), belongs) {
+            (false, true) => self.join_rotation(index),
+            (true, false) => remove_first(&mut self.rotation, index),
+            _ => {}
+        }
+        let consumer = &self.all[index];
+        if consumer.state == State::Holding && consumer.unacked.is_empty() {
+            self.by_name.remove(&name(consumer.channel, consumer.slot));
+            self.all.remove(index);
+        }
+    }
+
+    /// Whether anyone can take a message that is ready. Those who lack credit ask for it.
+    #[inline]
+    pub fn offer(&mut self, cx: &mut Context) -> bool {
+        while let Some(&index) = self.rotation.front() {
+            let consumer = &mut self.all[index];
+            if !consumer.lacks_credit() {
+                return true;
+            }
+            consumer.wanting = true;
+            cx.services.notify(consumer.channel, Notice::Wants { slot: consumer.slot });
+            self.review(index);
+        }
+        false
+    }
+
+    /// Gives the entry to the consumer that [`Self::offer`] found. `waiting` is how many
+    /// messages could follow it.
+    #[inline]
+    pub fn give(&mut self, entry: Entry, waiting: u64, cx: &mut Context) {
+        let index = self.rotation[0];
+        let consumer = &mut self.all[index];
+        let share = if self.rotation.len() == 1 { waiting + 1 } else { 1 };
+        if consumer.take(entry, share, cx) {
+            self.batched.push(index);
+        }
+        if !consumer.has_room() {
+            consumer.in_rotation = false;
+            self.rotation.pop_front();
+        } else if self.rotation.len() > 1 {
+            self.rotation.pop_front();
+            self.join_rotation(index);
+        }
+    }
+
+    pub fn send_batches(&mut self, cx: &mut Context) {
+        while let Some(index) = self.batched.pop() {
+            self.all[index].send_batch(cx.services);
+            self.start_timeout(index, cx);
+        }
+    }
+
+    pub fn start_timeout(&mut self, index: usize, cx: &Context) {
+        if let Some(deadline_ms) = self.all[index].start_timeout(cx) {
+            self.next_timeout_ms = Some(deadline_ms.min(self.next_timeout_ms.unwrap_or(u64::MAX)));
+        }
+    }
+
+    /// Takes back the deliveries that have timed out.
+    pub fn take_overdue(&mut self, now_ms: u64) -> Vec<Entry> {
+        let mut overdue = Vec::new();
+        if self.next_timeout_ms.is_some_and(|next_ms| next_ms <= now_ms) {
+            for (_, consumer) in &mut self.all {
+                while let Some((_, below)) = consumer.timeouts.pop_front_if(|at| at.0 <= now_ms) {
+                    let from = std::mem::replace(&mut consumer.timed_below, below);
+                    overdue.extend(
+                        consumer
+                            .unacked
+                            .range_mut(from..below)
+                            .filter_map(|(_, entry)| entry.take()),
+                    );
+                }
+            }
+            let firsts = self.all.iter().filter_map(|(_, consumer)| consumer.timeouts.front());
+            self.next_timeout_ms = firsts.map(|(deadline_ms, _)| *deadline_ms).min();
+        }
+        overdue
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Consumer> {
+        self.all.iter().map(|(_, consumer)| consumer).filter(|c| c.state == State::Active)
+    }
+
+    /// Every entry that is delivered and not settled.
+    pub fn held(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.all
+            .iter_mut()
+            .flat_map(|(_, consumer)| consumer.unacked.range_mut(0..u64::MAX))
+            .filter_map(|(_, entry)| entry.as_mut())
+    }
+
+    #[inline]
+    fn join_rotation(&mut self, index: usize) {
+        let priority = self.all[index].subscription.priority;
+        let is_ahead = |other: &usize| self.all[*other].subscription.priority >= priority;
+        if self.rotation.back().is_none_or(is_ahead) {
+            self.rotation.push_back(index);
+        } else {
+            self.rotation.insert(self.rotation.partition_point(is_ahead), index);
+        }
+    }
+}
+
+fn remove_first(list: &mut VecDeque<usize>, index: usize) {
+    if let Some(at) = list.iter().position(|&other| other == index) {
+        list.remove(at);
+    }
+}

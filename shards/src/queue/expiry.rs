@@ -1,0 +1,137 @@
+//! Everything that happens to a queue's messages because time passes.
+//!
+//! Messages mostly expire in the order that they wait, so only each lane's front is
+//! watched. One that will expire before those ahead of it also gets a note in a schedule.
+
+use super::context::Context;
+use super::death::Reason;
+use super::errand::Errand;
+use super::lane::Lane;
+use super::{Queue, STEP_MESSAGES};
+use crate::message::{Envelope, Message};
+use crate::routing::delay_ms;
+use crate::topology::QueueRole;
+use crate::value::Value;
+
+/// Shards stamp messages with slightly different times; that is no reason for a note.
+const DISORDER_MS: u64 = 10;
+
+impl Lane {
+    /// Notes a new message's deadline. Returns whether one ahead of it expires later.
+    #[inline]
+    pub(super) fn note_deadline(&mut self, deadline_ms: u64) -> bool {
+        if self.is_empty() {
+            self.expiry.front_deadline_ms = deadline_ms;
+            self.expiry.latest_deadline_ms = deadline_ms;
+        }
+        self.expiry.latest_deadline_ms = self.expiry.latest_deadline_ms.max(deadline_ms);
+        self.expiry.latest_deadline_ms - deadline_ms > DISORDER_MS
+    }
+
+    #[inline]
+    pub(super) fn front_has_expired(&self, ttl_ms: Option<u64>, now_ms: u64) -> bool {
+        self.front().is_some_and(|(_, message)| message.deadline_ms(ttl_ms) <= now_ms)
+    }
+
+    /// Every message is offered to consumers once, which is what a TTL of zero means.
+    #[inline]
+    pub(super) fn front_is_stale(&self, ttl_ms: Option<u64>, now_ms: u64) -> bool {
+        self.front_has_expired(ttl_ms, now_ms)
+            && self.front().is_some_and(|(entry, _)| entry.key < self.expiry.fresh_from)
+    }
+}
+
+impl Queue {
+    /// Expires messages at the front of each lane. Returns when to look again.
+    pub(super) fn expire_fronts(&mut self, cx: &mut Context) -> u64 {
+        let (ttl_ms, now_ms) = (cx.definition.settings().message_ttl_ms, cx.now_ms());
+        let (mut expired, mut wake_ms) = (Vec::new(), u64::MAX);
+        for lane in self.ready.lanes() {
+            lane.expiry.fresh_from = lane.next_key();
+            while expired.len() < STEP_MESSAGES && lane.front_has_expired(ttl_ms, now_ms) {
+                expired.push(lane.pop());
+                (lane.expiry.front_deadline_ms, lane.expiry.has_expired) = (0, true);
+            }
+            if let Some((_, message)) = lane.front() {
+                lane.expiry.front_deadline_ms = message.deadline_ms(ttl_ms);
+            }
+            // A front that is due and is not in memory is being read, which wakes the queue.
+            if !lane.is_empty()
+                && (lane.front().is_some() || lane.expiry.front_deadline_ms > now_ms)
+            {
+                wake_ms = wake_ms.min(lane.expiry.front_deadline_ms);
+            }
+        }
+        if !expired.is_empty() {
+            // What was behind them may be deliverable now.
+            wake_ms = now_ms;
+        }
+        for entry in expired {
+            self.kill(entry, Reason::Expired, cx);
+        }
+        wake_ms
+    }
+
+    #[cold]
+    pub(super) fn index_deadline(
+        &mut self,
+        priority: u8,
+        key: u64,
+        deadline_ms: u64,
+        persistent: bool,
+        cx: &mut Context,
+    ) {
+        let envelope = Envelope { persistent, priority, ..Envelope::default() };
+        let note = Message::new(&envelope, &key.to_le_bytes());
+        self.extras().deadlines.insert(deadline_ms, note, cx);
+    }
+
+    /// Expires a message in the middle of its lane, if it still waits there.
+    pub(super) fn expire(&mut self, priority: u16, key: u64, cx: &mut Context) {
+        let lane = self.ready.lane(priority);
+        if lane.is_paged(key) {
+            self.extras().errands.push(Errand::Expire { lane: priority, key });
+        } else if let Some(entry) = lane.remove(key) {
+            self.kill(entry, Reason::Expired, cx);
+        }
+    }
+
+    /// Acts on what is due in the schedules. Returns when more will be.
+    pub(super) fn advance_schedules(&mut self, cx: &mut Context) -> u64 {
+        let Some(extras) = &mut self.extras else { return u64::MAX };
+        let forget_ms = extras.seen_ids.forget_old(cx);
+        for _ in 0..STEP_MESSAGES {
+            let Some(message) = self.extras().delayed.pop_due(cx) else { break };
+            self.promote(message, cx);
+        }
+        for _ in 0..STEP_MESSAGES {
+            if self.extras().errands.is_full() {
+                break;
+            }
+            let Some(note) = self.extras().deadlines.pop_due(cx) else { break };
+            let key = u64::from_le_bytes(note.body().try_into().expect("a note holds a key"));
+            self.expire(note.priority().into(), key, cx);
+        }
+        forget_ms
+    }
+
+    /// A retried message rejoins its queue, and a delayed one goes on to its exchange.
+    fn promote(&mut self, message: Message, cx: &mut Context) {
+        if !matches!(cx.definition.role, QueueRole::Delay { .. }) {
+            // It has been offered before, so it gets no second chance against its TTL.
+            let ttl_ms = cx.definition.settings().message_ttl_ms;
+            if message.deadline_ms(ttl_ms) <= cx.now_ms() {
+                return self.dead_letter(&message, Reason::Expired, cx);
+            }
+            return self.enqueue(message, cx);
+        }
+        // As RabbitMQ's plug-in does: a negative delay is one that has been served.
+        let codec = cx.services.codec;
+        let mut headers = codec.headers(&message.envelope());
+        let served_ms = delay_ms(&headers).map_or(0, |delay_ms| -(delay_ms as i64));
+        headers.set("x-delay", i32::try_from(served_ms).map_or(Value::I64(served_ms), Value::I32));
+        let properties = &codec.rewrite(&message.envelope(), &headers, true);
+        let envelope = Envelope { published_ms: cx.now_ms(), properties, ..message.envelope() };
+        self.extras().outgoing.push(Message::new(&envelope, message.body()), true, cx);
+    }
+}

@@ -1,0 +1,304 @@
+//! One first-in, first-out run of messages, whose front is in memory and whose back may
+//! be in the log alone.
+//!
+//! In order of key: `returned`, then `head`, then the paged keys from `cursor` to
+//! `next_key`. Once anything is paged, new messages are paged too, until reads catch up.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::{HashMap, HashSet};
+
+use super::context::{Context, Purpose};
+use super::entry::{Entry, Logged};
+use crate::message::Message;
+use crate::store::{RecoveredLane, Run, Stored, Tally};
+
+const MAX_READ_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(crate) struct Lane {
+    pub number: u16,
+    /// Requeued entries. Those that were paged out while held have no message.
+    returned: BTreeMap<u64, Entry>,
+    /// An entry with no message is a gap that expiry left. The first is never one.
+    head: VecDeque<Entry>,
+    head_bytes: usize,
+    cursor: u64,
+    next_key: u64,
+    paged: Tally,
+    paged_durable: Tally,
+    /// All three parts together.
+    pub tally: Tally,
+    reading: bool,
+    /// Paged keys that were removed after the read under way began.
+    removed_during_read: HashSet<u64>,
+    /// Keys below this may have been delivered before the restart.
+    delivered_below: u64,
+    /// The delivery counts of paged messages.
+    returns: HashMap<u64, u32>,
+    pub expiry: LaneExpiry,
+}
+
+/// What expiry remembers of a lane.
+#[derive(Debug, Default)]
+pub(crate) struct LaneExpiry {
+    /// When the first message expires, as last seen; zero if it has not been seen.
+    pub front_deadline_ms: u64,
+    /// No message in the lane expires later than this.
+    pub latest_deadline_ms: u64,
+    /// Messages from this key on have not been offered to consumers yet.
+    pub fresh_from: u64,
+    /// Whether any message has expired at its front.
+    pub has_expired: bool,
+}
+
+impl Lane {
+    pub fn new(number: u16) -> Self {
+        Self { number, ..Self::default() }
+    }
+
+    pub fn recovered(found: RecoveredLane) -> Self {
+        Self {
+            next_key: found.next_key,
+            cursor: if found.tally.count == 0 { found.next_key } else { 0 },
+            paged: found.tally,
+            paged_durable: found.tally,
+            tally: found.tally,
+            delivered_below: found.delivered_below,
+            returns: found.delivery_counts.into_iter().collect(),
+            expiry: LaneExpiry {
+                front_deadline_ms: 0,
+                latest_deadline_ms: u64::MAX,
+                fresh_from: found.next_key,
+                has_expired: false,
+            },
+            ..Self::new(found.lane.lane)
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.tally.count == 0
+    }
+
+    pub fn next_key(&self) -> u64 {
+        self.next_key
+    }
+
+    #[inline]
+    pub fn push(&mut self, message: Message, is_consumed: bool, cx: &mut Context) {
+        let mut entry = cx.admit(self.number, self.next_key, message);
+        self.next_key += 1;
+        self.tally += entry.tally();
+        let allowance = cx.services.memory.allowance_bytes(entry.logged != Logged::No, is_consumed);
+        if self.cursor == entry.key && self.head_bytes < allowance {
+            self.cursor = self.next_key;
+            self.push_head(entry);
+        } else {
+            self.page(&mut entry, cx);
+        }
+    }
+
+    /// The first entry, if its message is in memory.
+    #[inline]
+    pub fn front(&self) -> Option<(&Entry, &Message)> {
+        let entry = match self.returned.first_key_value() {
+            None => self.head.front()?,
+            Some((_, entry)) => entry,
+        };
+        Some((entry, entry.message.as_ref()?))
+    }
+
+    /// Takes what [`Self::front`] showed.
+    #[inline]
+    pub fn pop(&mut self) -> Entry {
+        let entry = if self.returned.is_empty() {
+            let entry = self.head.pop_front().expect("the front is in memory");
+            self.head_bytes -= entry.resident_bytes();
+            self.skip_gaps();
+            entry
+        } else {
+            self.returned.pop_first().expect("it is not empty").1
+        };
+        self.tally -= entry.tally();
+        entry
+    }
+
+    /// Puts a delivered entry back in its old place.
+    pub fn requeue(&mut self, entry: Entry) {
+        self.tally += entry.tally();
+        self.expiry.front_deadline_ms = 0;
+        self.returned.insert(entry.key, entry);
+    }
+
+    /// Whether only the log can tell if `key` is still in the lane.
+    pub fn is_paged(&self, key: u64) -> bool {
+        (self.cursor..self.next_key).contains(&key)
+    }
+
+    /// Takes an entry out of the middle, if it is there and is not paged.
+    pub fn remove(&mut self, key: u64) -> Option<Entry> {
+        let entry = self.returned.remove(&key).or_else(|| {
+            let at = self.head.binary_search_by_key(&key, |entry| entry.key).ok()?;
+            let gap = &mut self.head[at];
+            let entry = Entry { message: Some(gap.message.take()?), ..*gap };
+            self.head_bytes -= entry.resident_bytes();
+            self.skip_gaps();
+            Some(entry)
+        })?;
+        self.tally -= entry.tally();
+        Some(entry)
+    }
+
+    /// Takes out a paged message that was just read by its key.
+    pub fn remove_paged(&mut self, stored: Stored, cx: &mut Context) -> Entry {
+        if self.reading {
+            self.removed_during_read.insert(stored.key);
+        }
+        let entry = self.unpage(stored, cx);
+        self.tally -= entry.tally();
+        entry
+    }
+
+    /// Starts a read if memory holds too little of the front. Consumers get long runs.
+    pub fn read_ahead(&mut self, is_consumed: bool, cx: &mut Context) {
+        if self.reading {
+            return;
+        }
+        let allowance = cx.services.memory.allowance_bytes(true, is_consumed);
+        let max_bytes = (allowance / 2).min(MAX_READ_BYTES);
+        let lane = self.number;
+        let (keys, purpose) = match self.returned.first_key_value() {
+            Some((&first, entry)) if entry.message.is_none() => {
+                let last = self.returned.keys().take(4096).fold(first, |_, key| *key);
+                (first..last + 1, Purpose::Returned { lane })
+            }
+            _ if self.cursor < self.next_key && self.head_bytes <= max_bytes => {
+                (self.cursor..self.next_key, Purpose::Head { lane, from: self.cursor })
+            }
+            _ => return,
+        };
+        self.reading = true;
+        cx.read(lane, keys, max_bytes, purpose);
+    }
+
+    pub fn abandon_read(&mut self) {
+        self.reading = false;
+        self.removed_during_read = HashSet::default();
+    }
+
+    pub fn finish_head_read(&mut self, from: u64, run: Run, cx: &mut Context) {
+        // A purge or a page-out moves the cursor, and then the run is no longer next.
+        if from == self.cursor {
+            self.head.reserve(run.messages.len());
+            for stored in run.messages {
+                self.skip_to(stored.key, cx);
+                self.cursor += 1;
+                if self.removed_during_read.is_empty()
+                    || !self.removed_during_read.contains(&stored.key)
+                {
+                    let entry = self.unpage(stored, cx);
+                    self.push_head(entry);
+                }
+            }
+            self.skip_to(run.next_key, cx);
+            assert!(
+                self.cursor < self.next_key || self.paged.count == 0,
+                "the log lacks {} messages of {}",
+                self.paged.count,
+                cx.definition
+            );
+        }
+        self.abandon_read();
+    }
+
+    pub fn finish_returned_read(&mut self, run: Run, cx: &mut Context) {
+        for stored in run.messages {
+            let entry = self.returned.get_mut(&stored.key);
+            if let Some(entry) = entry.filter(|entry| entry.message.is_none()) {
+                cx.page_in(entry, stored.message);
+            }
+        }
+        self.abandon_read();
+    }
+
+    /// Leaves every message to the log.
+    pub fn page_out(&mut self, cx: &mut Context) {
+        self.returned.values_mut().for_each(|entry| cx.page_out(entry));
+        self.cursor = self.head.front().map_or(self.cursor, |entry| entry.key);
+        self.head_bytes = 0;
+        for mut entry in std::mem::take(&mut self.head) {
+            if entry.message.is_some() {
+                if entry.returns > 0 {
+                    self.returns.insert(entry.key, entry.returns);
+                }
+                self.page(&mut entry, cx);
+            }
+        }
+    }
+
+    /// Removes everything, at a cost that follows only what is in memory.
+    pub fn purge(&mut self, cx: &mut Context) {
+        let head = std::mem::take(&mut self.head).into_iter();
+        let returned = std::mem::take(&mut self.returned).into_values();
+        for entry in returned.chain(head.filter(|entry| entry.message.is_some())) {
+            cx.retire(entry);
+        }
+        cx.settle(self.number, self.cursor..self.next_key, self.paged_durable);
+        *self = Self {
+            cursor: self.next_key,
+            next_key: self.next_key,
+            reading: self.reading,
+            ..Self::new(self.number)
+        };
+    }
+
+    /// Keys below this have been delivered, or may have been.
+    pub fn delivered_below(&self) -> u64 {
+        self.head.front().map_or(self.cursor, |entry| entry.key).max(self.delivered_below)
+    }
+
+    /// Gives back the room that an earlier peak left.
+    pub fn trim(&mut self) {
+        self.head.shrink_to(2 * self.head.len());
+    }
+
+    #[inline]
+    fn push_head(&mut self, entry: Entry) {
+        self.head_bytes += entry.resident_bytes();
+        self.head.push_back(entry);
+    }
+
+    #[inline]
+    fn page(&mut self, entry: &mut Entry, cx: &mut Context) {
+        cx.page_out(entry);
+        self.paged += entry.tally();
+        self.paged_durable += entry.durable_tally();
+    }
+
+    #[inline]
+    fn unpage(&mut self, stored: Stored, cx: &mut Context) -> Entry {
+        let mut entry = cx.restore(self.number, stored);
+        self.paged -= entry.tally();
+        self.paged_durable -= entry.durable_tally();
+        entry.redelivered |= entry.key < self.delivered_below;
+        if !self.returns.is_empty() {
+            entry.returns = self.returns.remove(&entry.key).unwrap_or(entry.returns);
+        }
+        entry
+    }
+
+    /// Passes keys that the log does not have, such as transient messages lost in a restart.
+    #[inline]
+    fn skip_to(&mut self, key: u64, cx: &mut Context) {
+        if self.cursor < key {
+            cx.settle(self.number, self.cursor..key, Tally::default());
+            self.cursor = key;
+        }
+    }
+
+    #[inline]
+    fn skip_gaps(&mut self) {
+        while self.head.pop_front_if(|entry| entry.message.is_none()).is_some() {}
+    }
+}

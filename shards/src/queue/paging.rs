@@ -1,0 +1,137 @@
+//! A queue's dealings with its log as a whole: reading ahead, paging out, and restarts.
+
+use super::Queue;
+use super::context::{Context, Purpose};
+use super::entry::lanes;
+use super::lane::Lane;
+use crate::command::{Notice, Reply};
+use crate::refusal::{Refusal, RefusalKind};
+use crate::store::{RecoveredLane, Run, StoreError};
+
+const READ_RETRY_MS: u64 = 5000;
+
+impl Queue {
+    /// Starts the reads that are needed. Returns when to come back if no read ends sooner.
+    pub(super) fn read_ahead(&mut self, cx: &mut Context) -> u64 {
+        if let Some(retry_ms) = self.report_fault(cx) {
+            return retry_ms;
+        }
+        if *cx.has_logged {
+            let is_consumed = self.is_consumed(cx) || !self.getters.is_empty();
+            for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
+                let is_expiring = lane.expiry.front_deadline_ms <= cx.now_ms();
+                if is_consumed || is_expiring {
+                    // A front that has not been seen since the restart rarely has expired.
+                    lane.read_ahead(is_consumed || lane.expiry.has_expired, cx);
+                }
+            }
+        }
+        let Some(extras) = &mut self.extras else { return u64::MAX };
+        extras.outgoing.read_ahead(true, cx);
+        extras.errands.start_reads(cx);
+        let deadline_ms = extras.deadlines.tend(cx);
+        // While errands are piled up, their reads wake the queue.
+        let deadline_ms = if extras.errands.is_full() { u64::MAX } else { deadline_ms };
+        extras.delayed.tend(cx).min(deadline_ms)
+    }
+
+    pub fn finish_read(
+        &mut self,
+        purpose: Purpose,
+        result: Result<Run, StoreError>,
+        cx: &mut Context,
+    ) {
+        let run = result.map_err(|error| self.note_fault(&error, cx)).ok();
+        match (purpose, run) {
+            (Purpose::Head { lane, from }, Some(run)) => {
+                self.lane(lane).finish_head_read(from, run, cx);
+            }
+            (Purpose::Returned { lane }, Some(run)) => {
+                self.lane(lane).finish_returned_read(run, cx)
+            }
+            (Purpose::Head { lane, .. } | Purpose::Returned { lane }, None) => {
+                self.lane(lane).abandon_read();
+            }
+            (Purpose::Schedule { lane }, run) if lanes::DELAYED.contains(&lane) => {
+                self.extras().delayed.finish_read(lane, run, cx);
+            }
+            (Purpose::Schedule { lane }, run) => self.extras().deadlines.finish_read(lane, run, cx),
+            (Purpose::Errand(errand), Some(mut run)) => {
+                self.finish_errand(errand, run.messages.pop(), cx);
+            }
+            (Purpose::Errand(errand), None) => self.extras().errands.put_back(errand),
+        }
+    }
+
+    /// Leaves every message to the log, the unacknowledged ones too.
+    pub fn page_out(&mut self, cx: &mut Context) {
+        self.consumers.held().for_each(|entry| cx.page_out(entry));
+        self.ready.lanes().for_each(|lane| lane.page_out(cx));
+        if let Some(extras) = &mut self.extras {
+            extras.outgoing.page_out(cx);
+            extras.delayed.page_out(cx);
+            extras.deadlines.page_out(cx);
+        }
+    }
+
+    /// Gives back the room that an earlier peak left.
+    pub fn trim(&mut self) {
+        self.ready.lanes().for_each(Lane::trim);
+        self.consumers.all.iter_mut().for_each(|(_, consumer)| consumer.unacked.trim());
+    }
+
+    /// Takes up a lane that the log found at start-up.
+    pub fn recover(&mut self, found: RecoveredLane, cx: &mut Context) -> Result<(), StoreError> {
+        *cx.has_logged = true;
+        match found.lane.lane {
+            lanes::SEEN_IDS => {
+                let seen_ids = &mut self.extras().seen_ids;
+                seen_ids.next_key = found.next_key;
+                cx.journal.scan(found.lane, |stored| seen_ids.recover(&stored))?;
+            }
+            lane if lanes::DELAYED.contains(&lane) => self.extras().delayed.recover(found),
+            lane if lanes::DEADLINES.contains(&lane) => self.extras().deadlines.recover(found),
+            lane => *self.lane(lane) = Lane::recovered(found),
+        }
+        Ok(())
+    }
+
+    /// Tells the log what to flag as redelivered after a clean stop.
+    pub fn mark_delivered(&mut self, cx: &mut Context) {
+        for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
+            let id = cx.lane_id(lane.number);
+            cx.journal.log().mark_delivered(id, lane.delivered_below());
+        }
+    }
+
+    fn lane(&mut self, number: u16) -> &mut Lane {
+        if number == lanes::OUTGOING {
+            &mut self.extras().outgoing
+        } else {
+            self.ready.lane(number)
+        }
+    }
+
+    fn note_fault(&mut self, error: &StoreError, cx: &Context) {
+        let text = format!("cannot read {}: {error}", cx.definition);
+        tracing::error!(cause = ?text, "a queue is stalled");
+        let refusal = Refusal::new(RefusalKind::Internal, text);
+        self.extras().fault = Some((refusal, cx.now_ms() + READ_RETRY_MS));
+    }
+
+    /// Tells those who wait for a message that cannot be read. Returns when to try again.
+    fn report_fault(&mut self, cx: &mut Context) -> Option<u64> {
+        let fault = &mut self.extras.as_mut()?.fault;
+        fault.take_if(|(_, retry_ms)| *retry_ms <= cx.now_ms());
+        let (refusal, retry_ms) = fault.as_ref()?;
+        if self.ready.highest().is_some_and(|lane| lane.front().is_none()) {
+            for getter in self.getters.drain(..) {
+                cx.services.reply(getter.channel, Reply::Refused(refusal.clone()));
+            }
+            for consumer in self.consumers.active() {
+                cx.services.notify(consumer.channel, Notice::Failed(refusal.clone()));
+            }
+        }
+        Some(*retry_ms)
+    }
+}

@@ -1,0 +1,96 @@
+//! The message ids that a deduplicating queue has taken lately.
+//!
+//! Memory holds a keyed 128-bit hash of each. The id of a durable message is logged in
+//! the same batch as the message, so a restart finds both or neither.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+
+use foldhash::HashSet;
+
+use super::context::Context;
+use super::entry::{Logged, lanes};
+use crate::message::{Envelope, Message, Property};
+use crate::store::{Stored, Tally};
+use crate::value::{Text, Value};
+
+type Digest = [u64; 2];
+
+#[derive(Debug)]
+struct Sighting {
+    digest: Digest,
+    at_ms: u64,
+    is_logged: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SeenIds {
+    hasher: RandomState,
+    digests: HashSet<Digest>,
+    /// Oldest first.
+    sightings: VecDeque<Sighting>,
+    /// The logged sightings have the keys just below this, in order.
+    pub next_key: u64,
+    logged: u64,
+}
+
+impl SeenIds {
+    /// A dead letter has none: its id was meant for its first journey.
+    pub fn id_of<'a>(message: &'a Message, cx: &Context) -> Option<Text<'a>> {
+        match cx.services.codec.property(&message.envelope(), Property::MessageId)? {
+            Value::String(id) if !id.is_empty() && !message.envelope().dead_lettered => Some(id),
+            _ => None,
+        }
+    }
+
+    pub fn contains(&mut self, id: &[u8], cx: &mut Context) -> bool {
+        self.forget_old(cx);
+        self.digests.contains(&self.digest(id))
+    }
+
+    pub fn remember(&mut self, id: &[u8], persistent: bool, cx: &mut Context) {
+        let at_ms = cx.now_ms();
+        let envelope =
+            Envelope { persistent, published_ms: at_ms, properties: id, ..Default::default() };
+        let mut entry = cx.admit(lanes::SEEN_IDS, self.next_key, Message::new(&envelope, &[]));
+        cx.take_message(&mut entry);
+        let is_logged = entry.logged == Logged::Durable;
+        self.next_key += u64::from(is_logged);
+        self.add(id, at_ms, is_logged);
+    }
+
+    pub fn recover(&mut self, stored: &Stored) {
+        let envelope = stored.message.envelope();
+        self.add(envelope.properties, envelope.published_ms, true);
+    }
+
+    /// Forgets ids beyond the window's age or size. Returns when to come back for more.
+    pub fn forget_old(&mut self, cx: &mut Context) -> u64 {
+        let Some(window) = &cx.definition.settings().deduplication else { return u64::MAX };
+        while let Some(oldest) = self.sightings.front() {
+            let end_ms = oldest.at_ms.saturating_add(window.window_ms);
+            if end_ms > cx.now_ms() && self.sightings.len() <= window.max_ids as usize {
+                return end_ms.saturating_add(1000);
+            }
+            self.digests.remove(&oldest.digest);
+            if oldest.is_logged {
+                let key = self.next_key - self.logged;
+                self.logged -= 1;
+                cx.settle(lanes::SEEN_IDS, key..key + 1, Tally { count: 1, body_bytes: 0 });
+            }
+            self.sightings.pop_front();
+        }
+        u64::MAX
+    }
+
+    fn add(&mut self, id: &[u8], at_ms: u64, is_logged: bool) {
+        let digest = self.digest(id);
+        self.digests.insert(digest);
+        self.sightings.push_back(Sighting { digest, at_ms, is_logged });
+        self.logged += u64::from(is_logged);
+    }
+
+    fn digest(&self, id: &[u8]) -> Digest {
+        [0u8, 1].map(|half| self.hasher.hash_one((half, id)))
+    }
+}

@@ -1,0 +1,217 @@
+//! The queues that live on a shard: their arrival, their work, and their end.
+
+use std::mem;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Packet, Shard};
+use crate::command::{ChannelAddress, Command, Event, Notice, Reply};
+use crate::ids::QueueId;
+use crate::publisher::{Batch, Parcel, Receipt, Sender};
+use crate::queue::{Context, Queue, Sequel};
+use crate::store::{RecoveredLane, StoreError};
+use crate::topology::{QueueEntry, Request};
+
+/// With more than this waiting for the disk, publishers without confirms wait too.
+const UNWRITTEN_BYTES: usize = 8 << 20;
+
+#[derive(Debug)]
+pub(super) struct Hosted {
+    pub definition: Arc<QueueEntry>,
+    queue: Queue,
+    journal: usize,
+    has_logged: bool,
+    is_dirty: bool,
+    is_used: bool,
+    /// Its entry in the shard's timers, or `u64::MAX`.
+    wake_ms: u64,
+    /// Dead letters and delayed messages that had nowhere to go.
+    pub unroutable: u64,
+}
+
+impl Shard {
+    pub(crate) fn host(&mut self, definition: Arc<QueueEntry>) {
+        let id = definition.address.id;
+        let expires = definition.settings().expires_ms.is_some();
+        let hosted = Hosted {
+            journal: self.journal_index(definition.log),
+            definition,
+            queue: Queue::new(self.now_ms()),
+            has_logged: false,
+            is_dirty: false,
+            is_used: false,
+            wake_ms: u64::MAX,
+            unroutable: 0,
+        };
+        self.queues.insert(id, Box::new(hosted));
+        if expires {
+            self.wake_at(id, 0);
+        }
+    }
+
+    pub(crate) fn recover(&mut self, found: RecoveredLane) -> Result<(), StoreError> {
+        let (queue, mut cx) = self.touch(found.lane.queue).expect("only live queues are recovered");
+        queue.recover(found, &mut cx)
+    }
+
+    pub(super) fn unhost(&mut self, id: QueueId) {
+        self.abandon_transfer(id);
+        let (queue, mut cx) = self.open(id).expect("it was hosted when it was added");
+        queue.close(&mut cx);
+        if *cx.has_logged {
+            cx.journal.log().drop_queue(id);
+        }
+        if let Some(hosted) = self.queues.remove(&id) {
+            self.timers.remove(&(hosted.wake_ms, id));
+        }
+    }
+
+    /// A queue, and all that it needs to work.
+    #[inline]
+    pub(super) fn open(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
+        self.open_marking(id, false)
+    }
+
+    /// Like [`Self::open`], and the queue will advance afterwards.
+    #[inline]
+    pub(super) fn touch(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
+        self.open_marking(id, true)
+    }
+
+    #[inline]
+    fn open_marking(&mut self, id: QueueId, dirty: bool) -> Option<(&mut Queue, Context<'_>)> {
+        let hosted = &mut **self.queues.get_mut(&id)?;
+        if dirty && !mem::replace(&mut hosted.is_dirty, true) {
+            self.dirty.push_back(id);
+        }
+        let cx = Context {
+            definition: &hosted.definition,
+            journal: &mut self.journals[hosted.journal],
+            services: &mut self.services,
+            has_logged: &mut hosted.has_logged,
+        };
+        Some((&mut hosted.queue, cx))
+    }
+
+    pub(super) fn execute(&mut self, id: QueueId, from: ChannelAddress, command: Command) {
+        if command.observes_queue() {
+            self.advance(id);
+        }
+        let Some((queue, mut cx)) = self.touch(id) else {
+            if let Some(notice) = command.answer_if_gone() {
+                self.services.notify(from, notice);
+            }
+            return;
+        };
+        match queue.execute(from, command, &mut cx) {
+            Sequel::Nothing => {}
+            Sequel::Reply(reply) => self.services.reply(from, reply),
+            Sequel::ReplyAfterCommit => {
+                let log = cx.journal.id;
+                let event = Event { to: from, notice: Notice::Reply(Reply::Done) };
+                self.send_after_commit(&[log], from.shard, Packet::Event(event));
+            }
+            Sequel::Delete(reply) => self.delete(id, Some(from), reply),
+        }
+    }
+
+    /// Puts a publisher's messages in their queues, and answers once they are safe.
+    pub(super) fn take_batch(&mut self, batch: Batch) {
+        let held = matches!(batch.sender, Sender::Queue(_));
+        let mut receipt = Receipt { serial: batch.serial, refused: Vec::new() };
+        let mut awaited = SmallVec::<[_; 4]>::new();
+        let mut parcels = batch.parcels.into_iter();
+        while let Some(id) = parcels.as_slice().first().map(|parcel| parcel.queue.id) {
+            let run = parcels.as_slice().iter().take_while(|parcel| parcel.queue.id == id).count();
+            let run = parcels.by_ref().take(run);
+            // A queue that was deleted after routing takes its messages with it.
+            let Some((queue, mut cx)) = self.touch(id) else {
+                run.for_each(drop);
+                continue;
+            };
+            let (appends, mut persistent) = (cx.journal.appends, false);
+            for parcel in run {
+                persistent |= parcel.message.is_persistent();
+                if let Some(message) = queue.publish(parcel.message, held, &mut cx) {
+                    receipt.refused.push(Parcel { message, ..parcel });
+                }
+            }
+            let is_promised = batch.confirm && persistent && cx.definition.is_stored();
+            let is_congested =
+                cx.journal.appends > appends && cx.journal.unwritten_bytes() > UNWRITTEN_BYTES;
+            if (is_promised || is_congested) && !awaited.contains(&cx.journal.id) {
+                awaited.push(cx.journal.id);
+            }
+        }
+        let (to, packet) = match batch.sender {
+            Sender::Channel(to) => {
+                (to.shard, Packet::Event(Event { to, notice: Notice::Receipt(receipt) }))
+            }
+            Sender::Queue(queue) => (queue.shard, Packet::Receipt { queue: queue.id, receipt }),
+        };
+        self.send_after_commit(&awaited, to, packet);
+    }
+
+    /// Lets a queue that has changed do what has become possible.
+    pub(super) fn advance(&mut self, id: QueueId) {
+        let Some(hosted) = self.queues.get_mut(&id).filter(|hosted| hosted.is_dirty) else {
+            return;
+        };
+        hosted.is_dirty = false;
+        if !mem::replace(&mut hosted.is_used, true) {
+            self.used.push(id);
+        }
+        let (queue, mut cx) = self.open(id).expect("it was just found");
+        let mut wake_ms = queue.advance(&mut cx);
+        let is_abandoned = queue.abandoned_at_ms(cx.definition.settings()) <= cx.now_ms();
+        if queue.has_outgoing() || self.transfers.contains_key(&id) {
+            wake_ms = wake_ms.min(self.start_transfer(id));
+        }
+        if wake_ms < u64::MAX {
+            self.wake_at(id, wake_ms);
+        }
+        if is_abandoned {
+            self.delete(id, None, Reply::Done);
+        }
+    }
+
+    /// Makes sure that the queue advances at `at_ms` or sooner, but not in this turn.
+    pub(super) fn wake_at(&mut self, id: QueueId, at_ms: u64) {
+        if let Some(hosted) = self.queues.get_mut(&id).filter(|hosted| at_ms < hosted.wake_ms) {
+            self.timers.remove(&(mem::replace(&mut hosted.wake_ms, at_ms), id));
+            self.timers.insert((at_ms, id));
+        }
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        if self.services.stopping {
+            // What is due can wait for the next start, and must not keep the logs busy.
+            self.timers.clear();
+        }
+        while let Some(&(_, id)) = self.timers.first().filter(|timer| timer.0 <= self.now_ms()) {
+            self.timers.pop_first();
+            self.queues.get_mut(&id).expect("a timer ends with its queue").wake_ms = u64::MAX;
+            self.touch(id);
+        }
+    }
+
+    pub(super) fn trim_queues(&mut self) {
+        for id in mem::take(&mut self.used) {
+            if let Some(hosted) = self.queues.get_mut(&id) {
+                hosted.is_used = false;
+                hosted.queue.trim();
+            }
+        }
+    }
+
+    /// The queue keeps taking publishes until it has left the topology, in case a crash
+    /// undoes a deletion that nobody was told of.
+    fn delete(&mut self, id: QueueId, from: Option<ChannelAddress>, reply: Reply) {
+        let hosted = self.queues.get_mut(&id).expect("only a hosted queue asks for this");
+        hosted.queue.deleting = true;
+        let ticket = self.tickets.insert((from, Some(reply))) as u64;
+        self.replica.submit(hosted.definition.vhost, None, Request::DeleteQueue(id), ticket);
+        self.refresh_topology();
+    }
+}

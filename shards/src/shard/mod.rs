@@ -1,0 +1,259 @@
+//! One shard: its queues, its logs, and its end of the mesh.
+//!
+//! A driver runs it in turns, on one thread:
+//!
+//! 1. [`Shard::begin_turn`] takes in what other shards have sent, and [`Shard::poll_logs`]
+//!    what the disk has done.
+//! 2. Front ends publish and send commands, and act on [`Shard::poll_event`] until it is dry.
+//! 3. [`Shard::end_turn`] sends what has gathered, and the driver runs [`Shard::poll_job`]'s jobs.
+//!
+//! The shard owns every operation in progress, so a connection that vanishes strands nothing.
+
+mod disk;
+mod hosting;
+mod journal;
+mod outbound;
+mod transfer;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use self::disk::Waiter;
+use self::hosting::Hosted;
+pub(crate) use self::journal::Journal;
+use self::outbound::Outbound;
+pub use self::outbound::Route;
+use self::transfer::Transfer;
+use crate::command::{ChannelAddress, Command, Event, Reply};
+use crate::ids::{QueueAddress, QueueId, ShardId, VhostId};
+use crate::mesh::Doorbell;
+use crate::publisher::{Batch, Receipt};
+use crate::queue::Services;
+use crate::topology::{Replica, Request, Update};
+
+const TICK_MS: u64 = 100;
+const TRIM_MS: u64 = 5000;
+
+/// What travels between shards.
+#[derive(Debug)]
+pub(crate) enum Packet {
+    Command {
+        queue: QueueId,
+        from: ChannelAddress,
+        command: Command,
+    },
+    Batch(Batch),
+    /// For a queue that passed messages on.
+    Receipt {
+        queue: QueueId,
+        receipt: Receipt,
+    },
+    Event(Event),
+    /// Answered once all that was sent before it has been done.
+    Fence(ChannelAddress),
+}
+
+/// The little that all shards share. None of it is written while messages flow.
+#[derive(Debug)]
+pub(crate) struct Common {
+    pub doorbells: Vec<Doorbell>,
+    /// How many logs are short of disk space.
+    pub disk_alarms: AtomicUsize,
+    /// How many shards have yet to finish their part of a stop.
+    pub running: AtomicUsize,
+}
+
+/// Who waits for a change of topology, and the reply if it is not the topology's own.
+type Ticket = (Option<ChannelAddress>, Option<Reply>);
+
+pub struct Shard {
+    id: ShardId,
+    common: Arc<Common>,
+    services: Services,
+    replica: Replica,
+    tickets: Slab<Ticket>,
+    journals: Vec<Journal>,
+    /// What may be sent once the logs have committed, oldest first.
+    waiters: VecDeque<Waiter>,
+    disk_alarms: usize,
+    queues: HashMap<QueueId, Box<Hosted>>,
+    /// Queues that have changed since they last advanced.
+    dirty: VecDeque<QueueId>,
+    /// When queues have something to do by themselves.
+    timers: BTreeSet<(u64, QueueId)>,
+    /// Queues that have been used since the last trim.
+    used: Vec<QueueId>,
+    outbound: Outbound,
+    transfers: HashMap<QueueId, Transfer>,
+    next_tick_ms: u64,
+    next_trim_ms: u64,
+    next_page_out_ms: u64,
+    has_wound_down: bool,
+}
+
+impl Shard {
+    pub(crate) fn new(
+        id: ShardId,
+        common: Arc<Common>,
+        services: Services,
+        replica: Replica,
+        journals: Vec<Journal>,
+    ) -> Self {
+        Self {
+            id,
+            outbound: Outbound::new(common.doorbells.len()),
+            common,
+            services,
+            replica,
+            tickets: Slab::new(),
+            journals,
+            waiters: VecDeque::new(),
+            disk_alarms: 0,
+            queues: HashMap::default(),
+            dirty: VecDeque::new(),
+            timers: BTreeSet::new(),
+            used: Vec::new(),
+            transfers: HashMap::default(),
+            next_tick_ms: 0,
+            next_trim_ms: 0,
+            next_page_out_ms: 0,
+            has_wound_down: false,
+        }
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.id
+    }
+
+    /// Milliseconds since 1970, as of the start of this turn.
+    #[inline]
+    pub fn now_ms(&self) -> u64 {
+        self.services.now_ms
+    }
+
+    pub fn topology(&self) -> &Replica {
+        &self.replica
+    }
+
+    /// `now_ms` must never go back.
+    pub fn begin_turn(&mut self, now_ms: u64) {
+        self.services.now_ms = now_ms;
+        self.services.mesh.receive();
+        // After the mesh, so that this shard knows every queue that its mail can name.
+        self.refresh_topology();
+        self.fire_timers();
+        if now_ms >= self.next_tick_ms {
+            self.next_tick_ms = now_ms + TICK_MS;
+            self.tick_logs();
+        }
+        if now_ms >= self.next_trim_ms {
+            self.next_trim_ms = now_ms + TRIM_MS;
+            self.trim_queues();
+        }
+    }
+
+    /// Call it after reading a socket: the client may have heard of a change elsewhere.
+    #[inline]
+    pub fn refresh_topology(&mut self) {
+        while let Some(update) = self.replica.poll() {
+            match update {
+                Update::QueueAdded(definition) => self.host(definition),
+                Update::QueueRemoved(definition) => self.unhost(definition.address.id),
+                Update::Answered { ticket, result } => {
+                    let (to, reply) = self.tickets.remove(ticket as usize);
+                    let answered = |answer| reply.unwrap_or(Reply::Changed(answer));
+                    if let Some(to) = to {
+                        self.services.reply(to, result.map_or_else(Reply::Refused, answered));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Publishes that `from` has staged must be flushed first, to keep their order.
+    #[inline]
+    pub fn send(&mut self, queue: QueueAddress, from: ChannelAddress, command: Command) {
+        self.services.mesh.send(queue.shard, Packet::Command { queue: queue.id, from, command });
+    }
+
+    /// Asks for a change of topology. The reply comes once every shard would see it.
+    pub fn change(&mut self, vhost: VhostId, from: ChannelAddress, request: Request) {
+        let ticket = self.tickets.insert((Some(from), None));
+        self.replica.submit(vhost, Some(from.connection), request, ticket as u64);
+        self.refresh_topology();
+    }
+
+    /// Asks every shard for a reply that follows all that this one has sent it. After those,
+    /// a connection may move without overtaking itself. Returns how many will come.
+    pub fn fence(&mut self, from: ChannelAddress) -> usize {
+        let shards = self.common.doorbells.len();
+        for shard in (0..).map(ShardId).take(shards) {
+            self.services.mesh.send(shard, Packet::Fence(from));
+        }
+        shards
+    }
+
+    /// Works through the shard's mail, up to the next event for one of its channels.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        loop {
+            match self.services.mesh.pop() {
+                Some(Packet::Event(event)) => return Some(event),
+                Some(Packet::Command { queue, from, command }) => {
+                    self.execute(queue, from, command)
+                }
+                Some(Packet::Batch(batch)) => self.take_batch(batch),
+                Some(Packet::Receipt { queue, receipt }) => self.finish_transfer(queue, receipt),
+                Some(Packet::Fence(from)) => self.services.reply(from, Reply::Done),
+                None => {
+                    let queue = self.dirty.pop_front()?;
+                    self.advance(queue);
+                }
+            }
+        }
+    }
+
+    pub fn end_turn(&mut self) {
+        self.relieve_memory();
+        self.services.mesh.flush();
+    }
+
+    /// Whether another turn should follow without waiting.
+    pub fn is_busy(&self) -> bool {
+        self.services.mesh.has_mail()
+            || !self.dirty.is_empty()
+            || self.timers.first().is_some_and(|(at_ms, _)| *at_ms <= self.now_ms())
+    }
+
+    /// Whether publishers must wait for disk space.
+    #[inline]
+    pub fn is_disk_nearly_full(&self) -> bool {
+        self.common.disk_alarms.load(Ordering::Relaxed) > 0
+    }
+
+    /// From here on, clients that leave cost their messages no delivery and their queues no life.
+    pub fn begin_stop(&mut self) {
+        self.services.stopping = true;
+    }
+
+    /// Call it each turn once the shard has no clients. Returns whether every shard is done,
+    /// so that no more mail can come and [`Self::close`] may follow.
+    pub fn wind_down(&mut self) -> bool {
+        let is_quiet =
+            self.services.mesh.is_flushed() && self.transfers.values().all(Transfer::is_idle);
+        if !self.has_wound_down && is_quiet {
+            self.has_wound_down = true;
+            if self.common.running.fetch_sub(1, Ordering::AcqRel) == 1 {
+                self.common.doorbells.iter().for_each(Doorbell::ring);
+            }
+        }
+        if self.common.running.load(Ordering::Acquire) > 0 {
+            return false;
+        }
+        self.services.mesh.receive();
+        !self.services.mesh.has_mail() && self.logs_are_idle()
+    }
+}

@@ -1,0 +1,164 @@
+//! The publishing half of a shard: routes messages, and batches them for their queues' shards.
+
+use std::borrow::Cow;
+use std::mem;
+
+use super::{Packet, Shard};
+use crate::command::ChannelAddress;
+use crate::ids::{QueueAddress, ShardId, VhostId};
+use crate::message::{Envelope, Message, PropertiesCodec, Property};
+use crate::publisher::{Batch, Parcel, Publisher, Sender};
+use crate::refusal::Refusal;
+use crate::routing::{HashedProperties, RouteMode, Routed};
+use crate::value::{Table, Value};
+
+/// What routing needs to know of a message.
+#[derive(Clone, Copy, Debug)]
+pub struct Route<'a> {
+    pub vhost: VhostId,
+    pub envelope: &'a Envelope<'a>,
+    /// Whether its headers hold `CC` or `BCC`.
+    pub has_copies: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Outbound {
+    /// Where the message that was routed last goes.
+    targets: Vec<QueueAddress>,
+    /// The virtual host and topology generation for which `targets` holds for any message
+    /// with `exchange` and `routing_key`.
+    valid_for: Option<(VhostId, u64)>,
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    /// One publisher's parcels, by shard, with the size of the last batch to each.
+    staged: Vec<(Vec<Parcel>, usize)>,
+    staged_shards: Vec<ShardId>,
+    staged_bytes: usize,
+}
+
+impl Outbound {
+    pub fn new(shards: usize) -> Self {
+        Self {
+            targets: Vec::new(),
+            valid_for: None,
+            exchange: Vec::new(),
+            routing_key: Vec::new(),
+            staged: (0..shards).map(|_| (Vec::new(), 0)).collect(),
+            staged_shards: Vec::new(),
+            staged_bytes: 0,
+        }
+    }
+
+    /// The targets, for a caller that knows better than routing.
+    pub fn override_targets(&mut self) -> &mut Vec<QueueAddress> {
+        self.valid_for = None;
+        &mut self.targets
+    }
+}
+
+impl Shard {
+    /// Finds the queues that a client's message reaches. Returns whether there are any.
+    #[inline]
+    pub fn route(&mut self, route: Route) -> Result<bool, Refusal> {
+        self.route_as(RouteMode::Publish, route)
+    }
+
+    /// Addresses a message to the queues that were just found. Only one publisher on a
+    /// shard may have staged messages at a time.
+    #[inline]
+    pub fn stage(&mut self, publisher: &mut Publisher, message: Message) {
+        let Outbound { targets, staged, staged_shards, staged_bytes, .. } = &mut self.outbound;
+        let number = publisher.take_number();
+        *staged_bytes += message.as_bytes().len() + targets.len() * size_of::<Parcel>();
+        let mut address = |queue: QueueAddress, message| {
+            let (parcels, last_len) = &mut staged[queue.shard.index()];
+            if parcels.is_empty() {
+                staged_shards.push(queue.shard);
+                parcels.reserve(*last_len);
+            }
+            parcels.push(Parcel { queue, number, message });
+        };
+        if let Some((&last, others)) = targets.split_last() {
+            others.iter().for_each(|&queue| address(queue, message.clone()));
+            address(last, message);
+        }
+    }
+
+    /// What is staged, with the bookkeeping that a wide fan-out needs.
+    #[inline]
+    pub fn staged_bytes(&self) -> usize {
+        self.outbound.staged_bytes
+    }
+
+    /// Sends what is staged, and tells `observe` how many parcels went to each shard.
+    pub fn flush(
+        &mut self,
+        publisher: &mut Publisher,
+        from: ChannelAddress,
+        observe: impl FnMut(ShardId, usize),
+    ) {
+        self.flush_as(Sender::Channel(from), publisher, observe);
+    }
+
+    pub(super) fn flush_as(
+        &mut self,
+        sender: Sender,
+        publisher: &mut Publisher,
+        mut observe: impl FnMut(ShardId, usize),
+    ) {
+        let outbound = &mut self.outbound;
+        let bytes = mem::take(&mut outbound.staged_bytes);
+        let serial = publisher.take_off(outbound.staged_shards.len(), bytes);
+        for shard in outbound.staged_shards.drain(..) {
+            let (parcels, last_len) = &mut outbound.staged[shard.index()];
+            *last_len = parcels.len();
+            observe(shard, parcels.len());
+            let (confirm, parcels) = (publisher.confirm, mem::take(parcels));
+            self.services
+                .mesh
+                .send(shard, Packet::Batch(Batch { sender, serial, confirm, parcels }));
+        }
+    }
+
+    #[inline]
+    pub(super) fn route_as(&mut self, mode: RouteMode, route: Route) -> Result<bool, Refusal> {
+        let (exchange, key) = (route.envelope.exchange, route.envelope.routing_key);
+        let is_plain = mode == RouteMode::Publish && !route.has_copies;
+        let stamp = Some((route.vhost, self.replica.generation()));
+        let cache = &mut self.outbound;
+        if is_plain
+            && cache.valid_for == stamp
+            && cache.routing_key == key
+            && cache.exchange == exchange
+        {
+            return Ok(!cache.targets.is_empty());
+        }
+        cache.valid_for = None;
+        let mut route_with = |headers: Option<&Table>| {
+            self.replica.route(route.vhost, exchange, key, headers, mode, &mut cache.targets)
+        };
+        if route.has_copies || route_with(None)? == Routed::NeedsHeaders {
+            route_with(Some(&routing_headers(route.envelope, self.services.codec)))?;
+        } else if is_plain {
+            cache.valid_for = stamp;
+            exchange.clone_into(&mut cache.exchange);
+            key.clone_into(&mut cache.routing_key);
+        }
+        Ok(!cache.targets.is_empty())
+    }
+}
+
+fn routing_headers<'a>(envelope: &Envelope<'a>, codec: &dyn PropertiesCodec) -> Table<'a> {
+    let mut headers = codec.headers(envelope);
+    let text = |property| match codec.property(envelope, property) {
+        Some(Value::String(Cow::Borrowed(text))) => Some(text),
+        _ => None,
+    };
+    let timestamp = match codec.property(envelope, Property::Timestamp) {
+        Some(Value::Timestamp(seconds)) => Some(seconds),
+        _ => None,
+    };
+    let (message_id, correlation_id) = (text(Property::MessageId), text(Property::CorrelationId));
+    HashedProperties { message_id, correlation_id, timestamp }.add_to(&mut headers);
+    headers
+}
