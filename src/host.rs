@@ -2,9 +2,6 @@
 //!
 //! glommio panics or exits when io_uring or locked memory is missing, so both are checked first.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
 use std::{io, thread};
 
 use io_uring::{IoUring, Probe, opcode};
@@ -39,8 +36,6 @@ pub enum HostError {
     MemlockTaken,
     #[error("cannot change this process's limits ({0}); allow the prlimit64 system call")]
     Limits(io::Error),
-    #[error("cannot create the data folder {path:?} ({cause}); choose another with --data-dir")]
-    DataDir { path: PathBuf, cause: io::Error },
 }
 
 pub struct UsableCores {
@@ -97,10 +92,4 @@ fn check_io_uring() -> Result<(), HostError> {
     ring.submitter().register_probe(&mut probe).map_err(HostError::NoIoUring)?;
     // `tee` came with Linux 5.8, the oldest that glommio supports.
     if probe.is_supported(opcode::Tee::CODE) { Ok(()) } else { Err(HostError::OldIoUring) }
-}
-
-/// Creates the folder if it is missing, for this user's eyes only.
-pub fn create_data_dir(path: &Path) -> Result<(), HostError> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.map_err(|cause| HostError::DataDir { path: path.to_owned(), cause })
 }

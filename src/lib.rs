@@ -1,9 +1,13 @@
 //! What faces the outside: the command line, settings, listeners, protocols and HTTP.
 
+mod access;
+mod affinity;
+pub mod amqp091;
 pub mod cli;
 pub mod host;
 pub mod http;
 pub mod listen;
 pub mod logging;
+mod output;
 pub mod server;
 pub mod settings;

@@ -48,7 +48,6 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
     let http_listener = listen::bind_http(settings.http_listen)?;
     let amqp = amqp_listeners[0].local_addr()?;
     let http = http_listener.local_addr()?;
-    host::create_data_dir(&settings.data_dir)?;
 
     let server = Server::start(settings, amqp_listeners)?;
     http::start(http_listener, stopping)?;

@@ -1,23 +1,180 @@
-//! Starts and stops the shards.
+//! Runs the shards: the only part that does network I/O, and the only one that names glommio.
 
+mod acceptor;
+mod event_loop;
+mod placement;
+mod readiness;
+mod socket;
+
+use std::io;
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
 
+use leveret_shards::engine::{self, Config, Logs, OpenError};
+use leveret_shards::ids::ShardId;
+use leveret_shards::mesh::Doorbell;
+use leveret_shards::shard::Shard;
+use leveret_shards::store::{DataDir, LogOptions, OsDisk, StoreError};
+use leveret_shards::topology::{DefinitionsError, Topology};
+
+use self::event_loop::{Control, EventLoop};
+use self::placement::Loads;
+use crate::amqp091::{BasicProperties, Limits};
 use crate::settings::Settings;
 
 #[derive(Debug, thiserror::Error)]
-pub enum StartError {}
+pub enum ServerError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Definitions(#[from] DefinitionsError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(
+        "{0:?} is missing although there are message logs beside it; restore it from a backup, or move the folder away to start empty"
+    )]
+    MissingDefinitions(std::path::PathBuf),
+    #[error("cannot start shard {shard}: {cause}")]
+    Shard { shard: u16, cause: String },
+}
 
-/// Holds the AMQP port. It runs no shard, so it answers no client.
+/// Milliseconds since 1970, which keep rising evenly even if the system's clock is set.
+#[derive(Clone, Copy, Debug)]
+struct Clock {
+    started: Instant,
+    since_1970: Duration,
+}
+
+impl Clock {
+    fn start() -> Self {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { started: Instant::now(), since_1970 }
+    }
+
+    fn ms_at(&self, now: Instant) -> u64 {
+        (self.since_1970 + (now - self.started)).as_millis() as u64
+    }
+}
+
+/// What every shard's loop knows.
+struct Shared {
+    clock: Clock,
+    limits: Limits,
+    move_connections: bool,
+    loads: Loads,
+    /// On all shards together, and between them.
+    connections: AtomicUsize,
+    doorbells: Vec<Doorbell>,
+    controls: Vec<flume::Sender<Control>>,
+}
+
+impl Shared {
+    fn send(&self, to: ShardId, control: Control) {
+        // A shard stops listening only once the broker has no connections left.
+        let _ = self.controls[to.index()].send(control);
+        self.doorbells[to.index()].ring();
+    }
+}
+
 pub struct Server {
-    _listeners: Vec<TcpListener>,
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<Result<(), ServerError>>>,
+    topology: Topology,
+    /// Holds the lock on the data.
+    _data_dir: DataDir,
 }
 
 impl Server {
-    pub fn start(_settings: &Settings, listeners: Vec<TcpListener>) -> Result<Server, StartError> {
-        Ok(Server { _listeners: listeners })
+    /// Opens the data and starts a shard for each listener. Returns once all of them serve.
+    pub fn start(settings: &Settings, listeners: Vec<TcpListener>) -> Result<Self, ServerError> {
+        let data_dir = DataDir::open(&settings.data_dir)?;
+        let (doorbells, bells): (Vec<_>, Vec<_>) =
+            listeners.iter().map(|_| Doorbell::new()).unzip();
+        let (controls, inboxes): (Vec<_>, Vec<_>) =
+            listeners.iter().map(|_| flume::unbounded()).unzip();
+        let shared = Arc::new(Shared {
+            clock: Clock::start(),
+            limits: Limits {
+                max_message_bytes: settings.max_message_bytes,
+                heartbeat_seconds: settings.heartbeat_seconds,
+                handshake_timeout: settings.handshake_timeout,
+            },
+            move_connections: settings.move_connections,
+            loads: Loads::new(listeners.len()),
+            connections: AtomicUsize::new(0),
+            doorbells,
+            controls,
+        });
+        let (topology, shards) = open_engine(settings, &data_dir, &shared)?;
+
+        let (report, reports) = flume::unbounded();
+        let mut threads = Vec::new();
+        let parts = shards.into_iter().zip(listeners).zip(bells.into_iter().zip(inboxes));
+        for (((shard, listener), (bell, inbox)), &core) in parts.zip(&settings.shard_cores) {
+            let (id, shared, report) = (shard.id().0, shared.clone(), report.clone());
+            let failed =
+                move |cause: io::Error| ServerError::Shard { shard: id, cause: cause.to_string() };
+            let run = move || {
+                let executor = event_loop::executor(core);
+                let _ = report.send((id, executor.as_ref().err().map(ToString::to_string)));
+                let Ok(executor) = executor else { return Ok(()) };
+                let shard = executor.run(EventLoop::run(shard, listener, bell, inbox, shared));
+                Ok(shard.close()?)
+            };
+            threads.push(
+                thread::Builder::new().name(format!("shard-{id}")).spawn(run).map_err(failed)?,
+            );
+        }
+        for (shard, failure) in reports.iter().take(threads.len()) {
+            failure.map_or(Ok(()), |cause| Err(ServerError::Shard { shard, cause }))?;
+        }
+        Ok(Self { shared, threads, topology, _data_dir: data_dir })
     }
 
-    pub fn stop(self) -> Result<(), StartError> {
-        Ok(())
+    /// Closes every client, and leaves the data ready for a quick start.
+    pub fn stop(self) -> Result<(), ServerError> {
+        for shard in (0..).map(ShardId).take(self.threads.len()) {
+            self.shared.send(shard, Control::Stop);
+        }
+        let join = |thread: JoinHandle<_>| thread.join().expect("a panic ends the process");
+        let results: Vec<_> = self.threads.into_iter().map(join).collect();
+        self.topology.close();
+        results.into_iter().collect()
     }
+}
+
+fn open_engine(
+    settings: &Settings,
+    data_dir: &DataDir,
+    shared: &Shared,
+) -> Result<(Topology, Vec<Shard>), ServerError> {
+    let known_logs = data_dir.logs()?.last().map_or(0, |log| log.0 + 1);
+    let path = data_dir.definitions_path();
+    // Without it, every stored message would look as if its queue had been deleted.
+    if known_logs > 0 && !path.exists() {
+        return Err(ServerError::MissingDefinitions(path));
+    }
+    let doorbells = shared.doorbells.clone();
+    let wake = move |shard: ShardId| doorbells[shard.index()].ring();
+    let topology =
+        Topology::open(Some(&path), shared.doorbells.len() as u16, &settings.vhosts, wake)?;
+    let logs = Logs {
+        disk: Arc::new(OsDisk),
+        dir_of: &|log| data_dir.log_dir(log),
+        options: LogOptions {
+            reserve_bytes: settings.disk_free_min_bytes,
+            ..LogOptions::default()
+        },
+    };
+    let config = Config {
+        doorbells: shared.doorbells.clone(),
+        memory_budget_bytes: settings.memory_budget_bytes as usize,
+        codec: &BasicProperties,
+        now_ms: shared.clock.ms_at(Instant::now()),
+    };
+    let shards = engine::open(&topology, &logs, known_logs, config)?;
+    Ok((topology, shards))
 }

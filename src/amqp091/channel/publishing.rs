@@ -1,0 +1,362 @@
+//! Takes a client's messages, hands them to the engine, and confirms them.
+
+use std::borrow::Cow;
+
+use leveret_shards::message::{Envelope, Message, PartialMessage};
+use leveret_shards::publisher::Confirmed;
+use leveret_shards::shard::Route;
+
+use super::consuming::REPLY_TO;
+use super::waiting::Then;
+use super::{Channel, Mode, State};
+use crate::amqp091::codec::content::Header;
+use crate::amqp091::codec::frame::{Frame, Kind};
+use crate::amqp091::codec::ids;
+use crate::amqp091::codec::method::Publish;
+use crate::amqp091::codec::properties::{self, Edit, Summary};
+use crate::amqp091::codec::writer::MethodWriter;
+use crate::amqp091::exception::{Code, Result};
+use crate::amqp091::peer::Scope;
+
+const MAX_TTL_MS: u64 = 315_360_000_000;
+const NO_ROUTE: u16 = 312;
+
+/// What routing needs beyond the message itself.
+#[derive(Debug, Default)]
+pub(super) struct Routing {
+    mandatory: bool,
+    /// The properties as they were published, if their headers hold `CC` or `BCC`.
+    with_copies: Option<Box<[u8]>>,
+}
+
+/// A message whose frames did not all come together.
+#[derive(Debug)]
+pub(super) enum Content {
+    /// With the payload of its `basic.publish`.
+    AwaitingHeader(Vec<u8>),
+    AwaitingBody(PartialMessage, Routing),
+}
+
+/// A message that passed its checks and lacks only its body.
+struct Admitted<'a> {
+    /// Its `properties` are as published.
+    envelope: Envelope<'a>,
+    properties: Cow<'a, [u8]>,
+    routing: Routing,
+}
+
+impl Admitted<'_> {
+    #[inline]
+    fn envelope(&self) -> Envelope<'_> {
+        Envelope { properties: &self.properties, ..self.envelope }
+    }
+}
+
+impl Channel {
+    /// Acts on a `basic.publish`, and on its content too if that is next in `input`.
+    #[inline]
+    pub(super) fn publish(
+        &mut self,
+        method: Frame,
+        input: &mut &[u8],
+        scope: &mut Scope,
+    ) -> Result {
+        let publish = Publish::parse(method.payload)?;
+        let Some((header, body, rest)) = whole_content(input, scope) else {
+            self.content = Some(Box::new(Content::AwaitingHeader(method.payload.to_vec())));
+            return Ok(());
+        };
+        *input = rest;
+        let admitted = self.admit(publish, header, scope)?;
+        let message = Message::new(&admitted.envelope(), body);
+        self.accept(message, admitted.routing, scope)
+    }
+
+    pub(super) fn receive_content(&mut self, frame: Frame, scope: &mut Scope) -> Result {
+        match (self.content.as_deref(), frame.kind) {
+            (Some(Content::AwaitingHeader(method)), Kind::Header) => {
+                let header = Header::parse(frame.payload)?;
+                let admitted = self.admit(Publish::parse(method)?, header, scope)?;
+                let message = PartialMessage::new(&admitted.envelope(), header.body_size as usize);
+                let held_bytes = message.held_bytes();
+                self.content = Some(Box::new(Content::AwaitingBody(message, admitted.routing)));
+                scope.peer.hold_uncommitted(held_bytes)?;
+            }
+            (Some(Content::AwaitingBody(..)), Kind::Body) => {
+                self.extend_body(frame.payload, scope)?
+            }
+            (Some(Content::AwaitingHeader(_)), _) => {
+                return Err(Code::UnexpectedFrame.because(
+                    "expected content header for class 60, got non content header frame instead",
+                ));
+            }
+            _ => {
+                let cause = "expected content body, got non content body frame instead";
+                return Err(Code::UnexpectedFrame.because(cause));
+            }
+        }
+        self.accept_if_whole(scope)
+    }
+
+    pub fn awaits_body(&self) -> bool {
+        matches!(self.content.as_deref(), Some(Content::AwaitingBody(..)))
+    }
+
+    /// Takes part of a body frame, which then need not gather in a read buffer first.
+    /// An error closes the connection.
+    pub fn receive_body(&mut self, piece: &[u8], ends_frame: bool, scope: &mut Scope) -> Result {
+        let mut result = self.extend_body(piece, scope);
+        if ends_frame {
+            result = result.and_then(|()| self.accept_if_whole(scope));
+        }
+        self.conclude(result.map_err(|exception| exception.during(ids::BASIC_PUBLISH)), scope)
+    }
+
+    /// Returns the message that was arriving, if it had got as far as its body.
+    pub(super) fn drop_content(&mut self, scope: &mut Scope) -> Option<(PartialMessage, Routing)> {
+        let Content::AwaitingBody(message, routing) = *self.content.take()? else { return None };
+        scope.peer.uncommitted_bytes -= message.held_bytes();
+        Some((message, routing))
+    }
+
+    /// Routes a message, and returns it to the client if it must be routed and is not.
+    #[inline]
+    pub(super) fn submit(
+        &mut self,
+        message: Message,
+        routing: &Routing,
+        scope: &mut Scope,
+    ) -> Result {
+        let stored = message.envelope();
+        let published = routing.with_copies.as_deref();
+        let envelope = &Envelope { properties: published.unwrap_or(stored.properties), ..stored };
+        let route = Route { vhost: scope.peer.vhost, envelope, has_copies: published.is_some() };
+        if !scope.shard.route(route)? && routing.mandatory {
+            send_back(&message, scope);
+        }
+        scope.shard.stage(&mut self.publisher, message);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn flush_publishes(&mut self, scope: &mut Scope) {
+        if self.publisher.has_staged() {
+            let (from, affinity) = (scope.address(), &mut scope.peer.affinity);
+            scope.peer.flying_bytes += scope.shard.staged_bytes();
+            scope.shard.flush(&mut self.publisher, from, |to, count| affinity.observe(to, count));
+            self.confirm(scope);
+        }
+    }
+
+    /// Tells the client of every message whose fate has become known.
+    pub(super) fn confirm(&mut self, scope: &mut Scope) {
+        scope.peer.flying_bytes -= self.publisher.flying_bytes();
+        let mut acked_to = None;
+        while let Some(confirmed) = self.publisher.poll_confirmed() {
+            match &mut self.mode {
+                Mode::Confirm(first) if confirmed.numbers.start >= *first => {
+                    acked_to = send_nacks(&confirmed, *first, acked_to, scope);
+                }
+                Mode::Transaction(transaction) => transaction.note(&confirmed),
+                _ => {}
+            }
+        }
+        send_ack(acked_to, scope);
+        scope.peer.flying_bytes += self.publisher.flying_bytes();
+    }
+
+    pub(super) fn select_confirms(&mut self, no_wait: bool) -> Result {
+        match self.mode {
+            Mode::Plain => self.mode = Mode::Confirm(self.publisher.next_number()),
+            Mode::Confirm(_) => {}
+            Mode::Transaction(_) => {
+                return Err(
+                    Code::PreconditionFailed.because("cannot switch from tx to confirm mode")
+                );
+            }
+        }
+        self.publisher.confirm = true;
+        self.wait(ids::CONFIRM_SELECT, 0, Then::send_unless(no_wait, ids::CONFIRM_SELECT_OK));
+        Ok(())
+    }
+
+    pub(super) fn block(&self, scope: &mut Scope) {
+        debug_assert_eq!(self.state, State::Open);
+        scope.peer.is_blocked = true;
+        if scope.peer.traits.hears_blocked {
+            MethodWriter::new(&mut scope.peer.output.buffer, 0, ids::CONNECTION_BLOCKED)
+                .short_string("low on disk");
+        }
+    }
+
+    #[inline]
+    fn admit<'a>(
+        &self,
+        publish: Publish<'a>,
+        header: Header<'a>,
+        scope: &Scope,
+    ) -> Result<Admitted<'a>> {
+        let summary = Summary::of(header.properties)?;
+        let mut admitted = Admitted {
+            envelope: Envelope {
+                persistent: summary.persistent,
+                priority: summary.priority,
+                published_ms: scope.shard.now_ms(),
+                ttl_ms: summary.expiration.map(parse_expiration).transpose()?,
+                exchange: publish.exchange,
+                routing_key: publish.routing_key,
+                properties: header.properties,
+                ..Envelope::default()
+            },
+            properties: header.properties.into(),
+            routing: Routing { mandatory: publish.mandatory, with_copies: None },
+        };
+        check(publish, header, &summary, scope)?;
+        let wants_reply = summary.reply_to == Some(REPLY_TO.as_bytes());
+        if wants_reply || summary.has_cc || summary.has_bcc {
+            self.amend(&mut admitted, &summary, wants_reply)?;
+        }
+        Ok(admitted)
+    }
+
+    /// Hides `BCC`, and gives a direct reply-to its address.
+    fn amend(&self, admitted: &mut Admitted, summary: &Summary, wants_reply: bool) -> Result {
+        let published = admitted.envelope.properties;
+        if summary.has_cc || summary.has_bcc {
+            admitted.routing.with_copies = Some(published.into());
+        }
+        if summary.has_bcc {
+            let mut headers = properties::headers(published);
+            headers.0.retain(|(name, _)| **name != *b"BCC");
+            admitted.properties = properties::edit(published, &[Edit::Headers(&headers)]).into();
+        }
+        if wants_reply {
+            let missing = || Code::PreconditionFailed.because("fast reply consumer does not exist");
+            let (_, address) = self.reply_to.as_ref().ok_or_else(missing)?;
+            admitted.properties =
+                properties::edit(&admitted.properties, &[Edit::ReplyTo(address)]).into();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn accept(&mut self, message: Message, routing: Routing, scope: &mut Scope) -> Result {
+        match &mut self.mode {
+            Mode::Transaction(transaction) => transaction.publish(message, routing, scope),
+            _ => self.submit(message, &routing, scope),
+        }
+    }
+
+    fn extend_body(&mut self, piece: &[u8], scope: &mut Scope) -> Result {
+        let Some(Content::AwaitingBody(message, _)) = self.content.as_deref_mut() else {
+            return Ok(());
+        };
+        if piece.len() > message.missing_bytes() {
+            let cause = "the content body is longer than its header announced";
+            return Err(Code::UnexpectedFrame.because(cause));
+        }
+        message.extend(piece);
+        scope.peer.hold_uncommitted(piece.len())
+    }
+
+    fn accept_if_whole(&mut self, scope: &mut Scope) -> Result {
+        let is_whole = matches!(
+            self.content.as_deref(),
+            Some(Content::AwaitingBody(message, _)) if message.missing_bytes() == 0
+        );
+        match is_whole.then(|| self.drop_content(scope)).flatten() {
+            Some((message, routing)) => self.accept(message.finish(), routing, scope),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The header and the body at the start of `input`, and what follows them, if they are all
+/// there and the body is one frame. Anything odd is left to the frame-by-frame way.
+#[inline]
+fn whole_content<'a>(input: &'a [u8], scope: &Scope) -> Option<(Header<'a>, &'a [u8], &'a [u8])> {
+    let next = |input, kind| {
+        let (frame, rest) = Frame::parse(input, scope.peer.frame_max).ok()??;
+        (frame.kind == kind && frame.channel == scope.channel).then_some((frame.payload, rest))
+    };
+    let (header, rest) = next(input, Kind::Header)?;
+    let header = Header::parse(header).ok()?;
+    let (body, rest) =
+        if header.body_size == 0 { (&[][..], rest) } else { next(rest, Kind::Body)? };
+    (body.len() as u64 == header.body_size).then_some((header, body, rest))
+}
+
+#[inline]
+fn check(publish: Publish, header: Header, summary: &Summary, scope: &Scope) -> Result {
+    let (size, max_size) = (header.body_size, scope.peer.limits.max_message_bytes);
+    let (user, refused) = (scope.peer.user, Code::PreconditionFailed);
+    Err(if header.class != ids::BASIC_CLASS {
+        Code::UnexpectedFrame.because(format_args!(
+            "expected content header for class 60, got one for class {} instead",
+            header.class
+        ))
+    } else if publish.immediate {
+        Code::NotImplemented.because("immediate=true")
+    } else if size > max_size {
+        refused.because(format_args!(
+            "message size {size} is larger than configured max size {max_size}"
+        ))
+    } else if let Some(claimed) = summary.user_id.filter(|claimed| *claimed != user.as_bytes()) {
+        let claimed = String::from_utf8_lossy(claimed);
+        refused.because(format_args!(
+            "user_id property set to '{claimed}' but authenticated user was '{user}'"
+        ))
+    } else if let Some(name) = summary.bad_copies {
+        let name = name.escape_ascii();
+        refused.because(format_args!("invalid message: the header \"{name}\" must be an array"))
+    } else {
+        return Ok(());
+    })
+}
+
+fn parse_expiration(text: &[u8]) -> Result<u64> {
+    let text = String::from_utf8_lossy(text);
+    text.parse().ok().filter(|ttl_ms| *ttl_ms <= MAX_TTL_MS).ok_or_else(|| {
+        Code::PreconditionFailed.because(format_args!(
+            "invalid expiration '{text}': it must be milliseconds, from 0 to {MAX_TTL_MS}"
+        ))
+    })
+}
+
+#[cold]
+fn send_back(message: &Message, scope: &mut Scope) {
+    let envelope = message.envelope();
+    scope
+        .send(ids::BASIC_RETURN)
+        .short(NO_ROUTE)
+        .short_string("NO_ROUTE")
+        .short_string(envelope.exchange)
+        .short_string(envelope.routing_key);
+    scope.content_writer().content(message, envelope.properties);
+}
+
+/// Tags to acknowledge together: the first and the last.
+type AckRun = Option<(u64, u64)>;
+
+/// Sends a nack for each refused message, in order with the acks. Returns the acks still to send.
+fn send_nacks(confirmed: &Confirmed, first: u64, mut run: AckRun, scope: &mut Scope) -> AckRun {
+    let tag_of = |number: u64| number - first + 1;
+    let mut next_tag = tag_of(confirmed.numbers.start);
+    let extended = |run: AckRun, from: u64, end: u64| {
+        if from < end { Some((run.map_or(from, |(first, _)| first), end - 1)) } else { run }
+    };
+    for tag in confirmed.refused.iter().map(|parcel| tag_of(parcel.number)) {
+        if tag >= next_tag {
+            send_ack(extended(run.take(), next_tag, tag), scope);
+            scope.send(ids::BASIC_NACK).long_long(tag).octet(0);
+            next_tag = tag + 1;
+        }
+    }
+    extended(run, next_tag, tag_of(confirmed.numbers.end))
+}
+
+fn send_ack(run: AckRun, scope: &mut Scope) {
+    if let Some((first, last)) = run {
+        scope.send(ids::BASIC_ACK).long_long(last).octet(first < last);
+    }
+}

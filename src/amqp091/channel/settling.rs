@@ -1,0 +1,95 @@
+//! Acks, nacks, rejects and recovery. Neighbouring settlements leave as one range.
+
+use std::ops::Range;
+
+use leveret_shards::command::{Command, ConsumerSlot, Outcome};
+
+use super::waiting::Then;
+use super::{Channel, Mode, tell};
+use crate::amqp091::codec::ids;
+use crate::amqp091::codec::method::Settle;
+use crate::amqp091::exception::{Code, Exception, Result};
+use crate::amqp091::peer::Scope;
+
+/// A delivery, as its queue knows it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unacked {
+    pub number: u64,
+    pub slot: ConsumerSlot,
+    /// Whether the open transaction settles it.
+    pub in_transaction: bool,
+}
+
+impl Channel {
+    #[inline]
+    pub(super) fn settle(&mut self, settle: Settle, scope: &mut Scope) -> Result {
+        let Settle { tag, multiple, outcome } = settle;
+        let is_all = multiple && tag == 0;
+        if !is_all && !self.unacked.contains(tag) {
+            return Err(unknown_tag(tag));
+        }
+        let last = if is_all { self.last_tag } else { tag };
+        let tags = if multiple { 0 } else { tag }..last + 1;
+        match &mut self.mode {
+            Mode::Transaction(transaction) => {
+                let newest = transaction.settle(&mut self.unacked, tags, outcome);
+                if !is_all && newest != Some(tag) {
+                    return Err(unknown_tag(tag));
+                }
+            }
+            _ => self.settle_now(tags, outcome, scope),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn settle_now(&mut self, tags: Range<u64>, outcome: Outcome, scope: &mut Scope) {
+        self.unacked.remove(tags, |_, Unacked { number, slot, .. }| {
+            let consumer = &mut self.consumers[slot as usize];
+            consumer.unacked -= 1;
+            self.shared_prefetch.unacked -= usize::from(!consumer.is_getter);
+            match &mut consumer.settled {
+                Some((numbers, same)) if numbers.end == number && *same == outcome => {
+                    numbers.end += 1
+                }
+                settled => match settled.replace((number..number + 1, outcome)) {
+                    Some((numbers, outcome)) => {
+                        tell(consumer.queue, Command::Settle { slot, numbers, outcome }, scope);
+                    }
+                    None => self.settled.push(slot),
+                },
+            }
+        });
+    }
+
+    #[inline]
+    pub(super) fn flush_settlements(&mut self, scope: &mut Scope) {
+        for at in 0..self.settled.len() {
+            let slot = self.settled[at];
+            let consumer = &mut self.consumers[slot as usize];
+            let (numbers, outcome) = consumer.settled.take().expect("that is why it is listed");
+            tell(consumer.queue, Command::Settle { slot, numbers, outcome }, scope);
+            self.forget_if_spent(slot);
+        }
+        self.settled.clear();
+    }
+
+    /// Requeues every delivery that is not settled, even in an open transaction.
+    pub(super) fn recover(&mut self, requeue: bool, no_wait: bool, scope: &mut Scope) -> Result {
+        if !requeue {
+            return Err(Code::NotImplemented.because("requeue=false"));
+        }
+        let unsettled =
+            self.unacked.range_mut(0..u64::MAX).filter(|(_, held)| !held.in_transaction);
+        for tag in unsettled.map(|(tag, _)| tag).collect::<Vec<_>>() {
+            self.settle_now(tag..tag + 1, Outcome::Requeue, scope);
+        }
+        self.wait(ids::BASIC_RECOVER, 0, Then::send_unless(no_wait, ids::BASIC_RECOVER_OK));
+        Ok(())
+    }
+}
+
+#[cold]
+fn unknown_tag(tag: u64) -> Box<Exception> {
+    Code::PreconditionFailed.because(format_args!("unknown delivery tag {tag}"))
+}

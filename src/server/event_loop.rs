@@ -1,0 +1,358 @@
+//! One shard's loop: a single task that reads, runs the engine, and writes, in short turns.
+
+use std::collections::VecDeque;
+use std::future::{Future, poll_fn};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{io, mem, process};
+
+use foldhash::HashMap;
+use futures_lite::StreamExt;
+use glommio::net::TcpStream;
+use glommio::timer::Timer;
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+use leveret_shards::ids::{ConnectionId, ShardId};
+use leveret_shards::shard::Shard;
+use leveret_shards::store::Workers;
+use slab::Slab;
+
+use super::Shared;
+use super::acceptor::Acceptor;
+use super::placement::Meter;
+use super::readiness::Readiness;
+use super::socket::{Client, Socket};
+use crate::amqp091::{self, Connection, Disposition};
+
+/// Room for a whole frame of the largest size, and as much again.
+const READ_BYTES: usize = 256 << 10;
+/// A turn stops reading after this much, so that others who have become ready are seen.
+const TURN_BYTES: usize = 512 << 10;
+/// How often writing may make room for more deliveries within one turn.
+const TURN_ROUNDS: usize = 4;
+const TURN_ACCEPTS: usize = 32;
+
+/// The longest sleep. It drives the engine's timers, and it bounds a stall: glommio can park
+/// with a runnable task if its preempt timer fires just before that task runs.
+const TICK: Duration = Duration::from_millis(10);
+/// glommio polls I/O only when no task can run, so a busy shard sleeps for a moment between turns.
+const BREATHER: Duration = Duration::from_nanos(300);
+
+/// Rare requests to a shard.
+pub enum Control {
+    Adopt(OwnedFd, Box<Client>),
+    Stop,
+}
+
+pub fn executor(core: usize) -> io::Result<LocalExecutor> {
+    if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
+        return Err(io::Error::other(format!("it cannot be pinned to core {core}")));
+    }
+    // Files are not read through glommio, so it needs next to no buffers.
+    let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0);
+    Ok(builder.make()?)
+}
+
+pub struct EventLoop {
+    shard: Shard,
+    shared: Arc<Shared>,
+    workers: Workers,
+    bell: flume::r#async::RecvStream<'static, ()>,
+    inbox: flume::Receiver<Control>,
+    /// `None` once the broker stops.
+    acceptor: Option<Acceptor>,
+    readiness: Arc<Readiness>,
+    woken: Vec<usize>,
+    sockets: Slab<Socket>,
+    slots: HashMap<ConnectionId, usize>,
+    to_read: VecDeque<usize>,
+    to_attend: Vec<usize>,
+    /// Every socket is read into this one buffer.
+    buffer: Box<[u8]>,
+    last_id: u64,
+    next_sweep: Instant,
+    meter: Meter,
+}
+
+impl EventLoop {
+    /// Serves until the broker stops, and returns the shard to be closed.
+    pub async fn run(
+        shard: Shard,
+        listener: TcpListener,
+        bell: flume::Receiver<()>,
+        inbox: flume::Receiver<Control>,
+        shared: Arc<Shared>,
+    ) -> Shard {
+        let doorbell = shared.doorbells[shard.id().index()].clone();
+        let mut this = Self {
+            workers: Workers::new(&format!("store-{}", shard.id().0), move || doorbell.ring()),
+            last_id: u64::from(shard.id().0) << 48,
+            shard,
+            shared,
+            bell: bell.into_stream(),
+            inbox,
+            acceptor: Some(Acceptor::new(listener).unwrap_or_else(|error| fatal(&error))),
+            readiness: Readiness::new(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await),
+            woken: Vec::new(),
+            sockets: Slab::new(),
+            slots: HashMap::default(),
+            to_read: VecDeque::new(),
+            to_attend: Vec::new(),
+            buffer: vec![0; READ_BYTES].into(),
+            next_sweep: Instant::now(),
+            meter: Meter::new(),
+        };
+        let (mut tick, mut breather) = (Timer::new(TICK), Timer::new(BREATHER));
+        poll_fn(|cx| {
+            this.turn(cx);
+            if this.has_stopped() {
+                return Poll::Ready(());
+            }
+            while Pin::new(&mut tick).poll(cx).is_ready() {
+                tick.reset(TICK);
+            }
+            if this.is_busy() {
+                breather.reset(BREATHER);
+                if Pin::new(&mut breather).poll(cx).is_ready() {
+                    cx.waker().wake_by_ref();
+                }
+            }
+            Poll::Pending
+        })
+        .await;
+        this.shard
+    }
+
+    fn turn(&mut self, cx: &mut Context) {
+        let began = Instant::now();
+        while let Poll::Ready(Some(())) = self.bell.poll_next(cx) {}
+        self.shard.begin_turn(self.shared.clock.ms_at(began));
+        while let Some((log, done)) = self.workers.poll() {
+            self.shard.complete(log, done);
+        }
+        self.shard.poll_logs().unwrap_or_else(|error| fatal(&error));
+        while let Ok(control) = self.inbox.try_recv() {
+            self.obey(control);
+        }
+        self.accept(cx);
+        self.note_woken();
+        self.pass_events();
+        self.read_sockets();
+        if began >= self.next_sweep {
+            self.next_sweep = began + amqp091::TICK;
+            self.sweep();
+        }
+        for _ in 0..TURN_ROUNDS {
+            self.hand_over();
+            if self.to_attend.is_empty() {
+                break;
+            }
+            self.attend_sockets();
+        }
+        self.hand_over();
+        self.meter.record_turn(began, self.shard.id(), &self.shared.loads);
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.to_read.is_empty() || !self.to_attend.is_empty() || self.shard.is_busy()
+    }
+
+    fn has_stopped(&mut self) -> bool {
+        self.acceptor.is_none()
+            && self.shared.connections.load(Ordering::Acquire) == 0
+            && self.shard.wind_down()
+    }
+
+    /// Lets other shards and the disk start on what has gathered for them.
+    fn hand_over(&mut self) {
+        self.shard.end_turn();
+        while let Some((log, job)) = self.shard.poll_job() {
+            self.workers.submit(log, job);
+        }
+    }
+
+    fn obey(&mut self, control: Control) {
+        match control {
+            Control::Adopt(fd, mut client) => {
+                client.connection.arrive(&mut self.shard);
+                if self.acceptor.is_none() {
+                    client.connection.stop(&mut self.shard);
+                }
+                self.add(|waker| Socket::adopt(fd, client, waker));
+            }
+            Control::Stop => {
+                self.acceptor.take().into_iter().for_each(Acceptor::close);
+                self.shard.begin_stop();
+                for slot in self.slots.values().copied().collect::<Vec<_>>() {
+                    self.sockets[slot].client.connection.stop(&mut self.shard);
+                    self.attend_later(slot);
+                }
+            }
+        }
+    }
+
+    fn accept(&mut self, cx: &mut Context) {
+        for _ in 0..TURN_ACCEPTS {
+            let Some(Poll::Ready(stream)) = self.acceptor.as_mut().map(|a| a.poll(cx)) else {
+                return;
+            };
+            self.welcome(stream);
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    fn welcome(&mut self, stream: TcpStream) {
+        // Either call fails only if the client has gone already.
+        let Ok(address) = stream.set_nodelay(true).and_then(|()| stream.peer_addr()) else {
+            return;
+        };
+        self.shared.connections.fetch_add(1, Ordering::AcqRel);
+        self.last_id += 1;
+        let connection = Connection::new(ConnectionId(self.last_id), address, self.shared.limits);
+        self.add(|waker| Socket::new(stream, Client::new(connection), waker));
+    }
+
+    fn add(&mut self, socket: impl FnOnce(std::task::Waker) -> Socket) {
+        let slot = self.sockets.vacant_key();
+        let socket = socket(self.readiness.waker(slot));
+        self.slots.insert(socket.client.connection.id(), slot);
+        self.sockets.insert(socket);
+        self.attend_later(slot);
+        self.read_later(slot);
+    }
+
+    fn note_woken(&mut self) {
+        let mut woken = mem::take(&mut self.woken);
+        self.readiness.take(&mut woken);
+        for slot in woken.drain(..) {
+            if let Some(socket) = self.sockets.get_mut(slot) {
+                socket.wake();
+                self.read_later(slot);
+                self.attend_later(slot);
+            }
+        }
+        self.woken = woken;
+    }
+
+    fn read_sockets(&mut self) {
+        let (mut turn_bytes, mut unwritten_bytes) = (0, 0);
+        for _ in 0..self.to_read.len() {
+            let Some(slot) = self.to_read.pop_front_if(|_| turn_bytes < TURN_BYTES) else { break };
+            let Some(socket) = self.sockets.get_mut(slot) else { continue };
+            socket.is_listed_to_read = false;
+            let bytes = socket.read(&mut self.buffer, &mut self.shard);
+            (turn_bytes, unwritten_bytes) = (turn_bytes + bytes, unwritten_bytes + bytes);
+            self.attend_later(slot);
+            self.pass_events();
+            // What was just read goes out again while it is still in the cache.
+            if unwritten_bytes >= READ_BYTES / 2 {
+                unwritten_bytes = 0;
+                self.hand_over();
+                self.attend_sockets();
+            }
+        }
+    }
+
+    fn pass_events(&mut self) {
+        while let Some(event) = self.shard.poll_event() {
+            let slot =
+                *self.slots.get(&event.to.connection).expect("a connection outlasts its events");
+            self.sockets[slot].client.connection.handle(event, &mut self.shard);
+            self.attend_later(slot);
+        }
+    }
+
+    fn attend_sockets(&mut self) {
+        for slot in mem::take(&mut self.to_attend) {
+            self.attend(slot);
+        }
+        self.pass_events();
+    }
+
+    /// Writes what a connection has for its client, and does what else it asks for.
+    fn attend(&mut self, slot: usize) {
+        let Some(socket) = self.sockets.get_mut(slot) else { return };
+        socket.is_listed_to_attend = false;
+        if socket.can_write() {
+            socket.write(&mut self.shard);
+        }
+        let Client { connection, residence, .. } = &mut *socket.client;
+        let (here, now_ms) = (self.shard.id(), self.shard.now_ms());
+        if self.shared.move_connections
+            && let Some(to) =
+                residence.review(connection.affinity(), here, now_ms, &self.shared.loads)
+        {
+            connection.begin_move(to, &mut self.shard);
+        }
+        match connection.disposition() {
+            Disposition::Serve => {}
+            Disposition::Finish => socket.finish(),
+            Disposition::HangUp => return socket.close(),
+            Disposition::Remove => {
+                self.shared.connections.fetch_sub(1, Ordering::AcqRel);
+                return drop(self.remove(slot));
+            }
+            Disposition::Move(to) => return self.send_away(slot, to),
+        }
+        if socket.can_write() {
+            self.attend_later(slot);
+        }
+        self.read_later(slot);
+    }
+
+    fn send_away(&mut self, slot: usize, to: ShardId) {
+        let socket = &mut self.sockets[slot];
+        match socket.duplicate() {
+            Ok(fd) => {
+                let client = self.remove(slot);
+                self.shared.send(to, Control::Adopt(fd, client));
+            }
+            // With no descriptor to spare, it stays where it is.
+            Err(_) => {
+                socket.client.connection.arrive(&mut self.shard);
+                self.attend_later(slot);
+            }
+        }
+    }
+
+    fn remove(&mut self, slot: usize) -> Box<Client> {
+        let client = self.sockets.remove(slot).client;
+        self.slots.remove(&client.connection.id());
+        client
+    }
+
+    fn sweep(&mut self) {
+        for (slot, socket) in &mut self.sockets {
+            if socket.client.connection.tick(&mut self.shard)
+                && !mem::replace(&mut socket.is_listed_to_attend, true)
+            {
+                self.to_attend.push(slot);
+            }
+        }
+        self.pass_events();
+    }
+
+    fn read_later(&mut self, slot: usize) {
+        let socket = &mut self.sockets[slot];
+        if socket.can_read() && !mem::replace(&mut socket.is_listed_to_read, true) {
+            self.to_read.push_back(slot);
+        }
+    }
+
+    #[inline]
+    fn attend_later(&mut self, slot: usize) {
+        if !mem::replace(&mut self.sockets[slot].is_listed_to_attend, true) {
+            self.to_attend.push(slot);
+        }
+    }
+}
+
+/// Ends the process: it must never run with a shard missing, or confirm what it cannot store.
+fn fatal(error: &dyn std::error::Error) -> ! {
+    tracing::error!("{error}");
+    process::exit(1)
+}

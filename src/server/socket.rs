@@ -1,0 +1,178 @@
+//! Moves bytes between one socket and its connection.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use futures_lite::{AsyncRead, AsyncWrite};
+use glommio::net::TcpStream;
+use leveret_shards::shard::Shard;
+use smallvec::SmallVec;
+use socket2::SockRef;
+
+use super::placement::Residence;
+use crate::amqp091::Connection;
+
+/// The most that one socket writes in one go, so that a huge message does not stall the shard.
+const WRITE_BYTES: usize = 1 << 20;
+const WRITE_SLICES: usize = 128;
+
+/// All of a client but its socket's ties to one shard.
+#[derive(Debug)]
+pub struct Client {
+    pub connection: Connection,
+    pub residence: Residence,
+    /// What was read and not taken yet. An idle client has none.
+    leftover: Vec<u8>,
+    /// Whether the leftover was refused, rather than being too short to act on.
+    has_deferred: bool,
+}
+
+impl Client {
+    pub fn new(connection: Connection) -> Box<Self> {
+        let residence = Residence::default();
+        Box::new(Self { connection, residence, leftover: Vec::new(), has_deferred: false })
+    }
+}
+
+pub struct Socket {
+    /// `None` once it is closed, while the connection waits for the engine.
+    stream: Option<TcpStream>,
+    pub client: Box<Client>,
+    waker: Waker,
+    /// Each is false while its waker is registered.
+    may_read: bool,
+    may_write: bool,
+    is_shut_down: bool,
+    /// Whether it is on the loop's list of sockets to read, and to attend to.
+    pub is_listed_to_read: bool,
+    pub is_listed_to_attend: bool,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, client: Box<Client>, waker: Waker) -> Self {
+        Self {
+            stream: Some(stream),
+            client,
+            waker,
+            may_read: true,
+            may_write: true,
+            is_shut_down: false,
+            is_listed_to_read: false,
+            is_listed_to_attend: false,
+        }
+    }
+
+    /// Takes over a socket that another shard gave up.
+    pub fn adopt(fd: OwnedFd, client: Box<Client>, waker: Waker) -> Self {
+        // SAFETY: `fd` is a connected TCP socket, and its ownership passes to the stream.
+        Self::new(unsafe { TcpStream::from_raw_fd(fd.into_raw_fd()) }, client, waker)
+    }
+
+    /// A handle for another shard to adopt. glommio has no way to give up its own.
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        borrow_fd(self.stream.as_ref().ok_or(io::ErrorKind::NotConnected)?).try_clone_to_owned()
+    }
+
+    pub fn wake(&mut self) {
+        (self.may_read, self.may_write) = (true, true);
+    }
+
+    pub fn can_read(&self) -> bool {
+        (self.may_read || self.client.has_deferred) && self.client.connection.wants_input()
+    }
+
+    pub fn can_write(&mut self) -> bool {
+        self.may_write && !self.client.connection.output().is_empty()
+    }
+
+    /// Reads once into the shard's buffer, and feeds the connection. Returns how much it fed.
+    pub fn read(&mut self, buffer: &mut [u8], shard: &mut Shard) -> usize {
+        let Some(stream) = self.stream.as_mut().filter(|_| self.client.connection.wants_input())
+        else {
+            return 0;
+        };
+        let mut filled = self.client.leftover.len();
+        buffer[..filled].copy_from_slice(&self.client.leftover);
+        if !self.client.has_deferred {
+            let cx = &mut Context::from_waker(&self.waker);
+            let room = &mut buffer[filled..];
+            match Pin::new(&mut *stream).poll_read(cx, room) {
+                Poll::Pending => {
+                    self.may_read = false;
+                    return 0;
+                }
+                Poll::Ready(Ok(0) | Err(_)) => {
+                    self.may_read = false;
+                    self.client.connection.hang_up(shard);
+                    return 0;
+                }
+                Poll::Ready(Ok(count)) => {
+                    // After a short read glommio polls the socket, and this only sets the waker.
+                    self.may_read =
+                        count == room.len() || Pin::new(stream).poll_read(cx, &mut []).is_ready();
+                    filled += count;
+                }
+            }
+        }
+        shard.refresh_topology();
+        let mut input = &buffer[..filled];
+        self.client.has_deferred = !self.client.connection.receive(&mut input, shard);
+        self.client.leftover = input.to_vec();
+        filled
+    }
+
+    /// Writes once.
+    pub fn write(&mut self, shard: &mut Shard) {
+        let Some(stream) = &mut self.stream else { return };
+        let connection = &mut self.client.connection;
+        let mut budget = WRITE_BYTES as isize;
+        let within_budget = |slice: &io::IoSlice| {
+            budget -= slice.len() as isize;
+            budget + slice.len() as isize > 0
+        };
+        let slices: SmallVec<[_; WRITE_SLICES]> =
+            connection.output().slices().take(WRITE_SLICES).take_while(within_budget).collect();
+        // glommio's vectored write sends only the first slice, but it can wait for room.
+        let mut result = Err(io::ErrorKind::WouldBlock.into());
+        if slices.len() > 1 {
+            result = SockRef::from(&borrow_fd(stream))
+                .send_vectored_with_flags(&slices, libc::MSG_DONTWAIT);
+        }
+        if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            match Pin::new(stream).poll_write(&mut Context::from_waker(&self.waker), &slices[0]) {
+                Poll::Pending => return self.may_write = false,
+                Poll::Ready(written) => result = written,
+            }
+        }
+        drop(slices);
+        match result {
+            Ok(written) => connection.output().advance(written),
+            Err(_) => connection.mute(),
+        }
+        connection.wrote(shard);
+    }
+
+    /// Tells the client that nothing more will come, once the output is written.
+    pub fn finish(&mut self) {
+        if !self.is_shut_down && self.client.connection.output().is_empty() {
+            self.is_shut_down = true;
+            // It fails only if the client has gone already.
+            let _ = self
+                .stream
+                .as_ref()
+                .map(|s| SockRef::from(&borrow_fd(s)).shutdown(Shutdown::Write));
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.stream = None;
+    }
+}
+
+fn borrow_fd(stream: &TcpStream) -> BorrowedFd<'_> {
+    // SAFETY: the stream keeps its descriptor open for as long as it is borrowed.
+    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
+}
