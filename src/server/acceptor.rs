@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use glommio::net::{TcpListener, TcpStream};
@@ -22,22 +22,36 @@ pub struct Acceptor {
     handle: std::net::TcpListener,
     /// Kept until it ends: glommio loses the connection of an accept that is cancelled.
     accepting: Pin<Box<dyn Future<Output = TcpStream>>>,
+    waker: Waker,
+    /// glommio keeps another waker for each poll of a pending accept, so only a wake-up earns one.
+    pub is_ready: bool,
 }
 
 impl Acceptor {
-    pub fn new(handle: std::net::TcpListener) -> io::Result<Self> {
+    pub fn new(handle: std::net::TcpListener, waker: Waker) -> io::Result<Self> {
         // Older kernels do not wait on an io_uring accept for a non-blocking listener.
         handle.set_nonblocking(false)?;
         let fd = handle.try_clone()?.into_raw_fd();
         // SAFETY: `fd` is a listening socket, and nothing else owns this duplicate.
         let listener = Rc::new(unsafe { TcpListener::from_raw_fd(fd) });
-        Ok(Self { accepting: Box::pin(accept(listener.clone())), listener, handle })
+        Ok(Self {
+            accepting: Box::pin(accept(listener.clone())),
+            listener,
+            handle,
+            waker,
+            is_ready: true,
+        })
     }
 
-    pub fn poll(&mut self, cx: &mut Context) -> Poll<TcpStream> {
-        let stream = ready!(self.accepting.as_mut().poll(cx));
+    pub fn accept(&mut self) -> Option<TcpStream> {
+        let cx = &mut Context::from_waker(&self.waker);
+        let Some(Poll::Ready(stream)) = self.is_ready.then(|| self.accepting.as_mut().poll(cx))
+        else {
+            self.is_ready = false;
+            return None;
+        };
         self.accepting = Box::pin(accept(self.listener.clone()));
-        Poll::Ready(stream)
+        Some(stream)
     }
 
     /// Refuses new clients from now on.

@@ -35,6 +35,8 @@ const TURN_BYTES: usize = 512 << 10;
 /// How often writing may make room for more deliveries within one turn.
 const TURN_ROUNDS: usize = 4;
 const TURN_ACCEPTS: usize = 32;
+/// The listener's slot among those that can be woken.
+const ACCEPTOR: usize = usize::MAX;
 
 /// The longest sleep. It drives the engine's timers, and it bounds a stall: glommio can park
 /// with a runnable task if its preempt timer fires just before that task runs.
@@ -88,6 +90,8 @@ impl EventLoop {
         shared: Arc<Shared>,
     ) -> Shard {
         let doorbell = shared.doorbells[shard.id().index()].clone();
+        let readiness = Readiness::new(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+        let acceptor = Acceptor::new(listener, readiness.waker(ACCEPTOR));
         let mut this = Self {
             workers: Workers::new(&format!("store-{}", shard.id().0), move || doorbell.ring()),
             last_id: u64::from(shard.id().0) << 48,
@@ -95,8 +99,8 @@ impl EventLoop {
             shared,
             bell: bell.into_stream(),
             inbox,
-            acceptor: Some(Acceptor::new(listener).unwrap_or_else(|error| fatal(&error))),
-            readiness: Readiness::new(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await),
+            acceptor: Some(acceptor.unwrap_or_else(|error| fatal(&error))),
+            readiness,
             woken: Vec::new(),
             sockets: Slab::new(),
             slots: HashMap::default(),
@@ -138,8 +142,8 @@ impl EventLoop {
         while let Ok(control) = self.inbox.try_recv() {
             self.obey(control);
         }
-        self.accept(cx);
         self.note_woken();
+        self.accept();
         self.pass_events();
         self.read_sockets();
         if began >= self.next_sweep {
@@ -158,7 +162,10 @@ impl EventLoop {
     }
 
     fn is_busy(&self) -> bool {
-        !self.to_read.is_empty() || !self.to_attend.is_empty() || self.shard.is_busy()
+        !self.to_read.is_empty()
+            || !self.to_attend.is_empty()
+            || self.acceptor.as_ref().is_some_and(|acceptor| acceptor.is_ready)
+            || self.shard.is_busy()
     }
 
     fn has_stopped(&mut self) -> bool {
@@ -195,14 +202,11 @@ impl EventLoop {
         }
     }
 
-    fn accept(&mut self, cx: &mut Context) {
+    fn accept(&mut self) {
         for _ in 0..TURN_ACCEPTS {
-            let Some(Poll::Ready(stream)) = self.acceptor.as_mut().map(|a| a.poll(cx)) else {
-                return;
-            };
+            let Some(stream) = self.acceptor.as_mut().and_then(Acceptor::accept) else { return };
             self.welcome(stream);
         }
-        cx.waker().wake_by_ref();
     }
 
     fn welcome(&mut self, stream: TcpStream) {
@@ -233,6 +237,8 @@ impl EventLoop {
                 socket.wake();
                 self.read_later(slot);
                 self.attend_later(slot);
+            } else if let (ACCEPTOR, Some(acceptor)) = (slot, &mut self.acceptor) {
+                acceptor.is_ready = true;
             }
         }
         self.woken = woken;
