@@ -147,8 +147,7 @@ impl Channel {
     pub(super) fn purge_queue(&mut self, name: &str, no_wait: bool, scope: &mut Scope) -> Result {
         let queue = self.find_queue(name, scope)?;
         tell(queue.address, Command::Purge, scope);
-        let ok = (!no_wait).then_some(ids::QUEUE_PURGE_OK);
-        self.wait(ids::QUEUE_PURGE, 1, Then::Count { ok, missing: Some(queue) });
+        self.wait(ids::QUEUE_PURGE, 1, Then::Purge { queue, no_wait });
         Ok(())
     }
 
@@ -166,7 +165,7 @@ impl Channel {
             queue.check_access(scope.peer.id)?;
             tell(queue.address, delete, scope);
         }
-        let then = Then::Count { ok: (!no_wait).then_some(ids::QUEUE_DELETE_OK), missing: None };
+        let then = Then::Delete { cancelled: Vec::new(), no_wait };
         self.wait(ids::QUEUE_DELETE, queue.iter().count(), then);
         Ok(())
     }

@@ -114,7 +114,7 @@ impl Channel {
                 self.deliver(slot, deliveries, window_bytes, scope);
             }
             Notice::Wants { slot } => self.shared_prefetch.enlist(slot),
-            Notice::Cancelled { slot } => self.cancelled(slot, scope),
+            Notice::Cancelled { slot } => self.note_cancelled(slot, scope),
             Notice::Failed(refusal) => return Err(refusal.into()),
         }
         let result = self.proceed(reply, scope);

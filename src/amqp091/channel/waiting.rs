@@ -28,10 +28,14 @@ pub(super) enum Then {
     Nothing,
     /// Send this method, which has no fields.
     Send(MethodId),
-    /// Answer with the number of messages removed, unless the client wants no answer.
-    Count {
-        ok: Option<MethodId>,
-        missing: Option<Arc<QueueEntry>>,
+    Purge {
+        queue: Arc<QueueEntry>,
+        no_wait: bool,
+    },
+    /// The channel's own consumers of the queue are told after `delete-ok`, as clients expect.
+    Delete {
+        cancelled: Vec<ConsumerSlot>,
+        no_wait: bool,
     },
     Declare(Box<Declaring>),
     Subscribe(Box<Subscribing>),
@@ -65,6 +69,13 @@ impl Channel {
         self.waiting = Some(Waiting { method, missing_replies, until_quiet: true, then });
     }
 
+    pub(super) fn note_cancelled(&mut self, slot: ConsumerSlot, scope: &mut Scope) {
+        match &mut self.waiting {
+            Some(Waiting { then: Then::Delete { cancelled, .. }, .. }) => cancelled.push(slot),
+            _ => self.cancelled(slot, scope),
+        }
+    }
+
     /// Counts `reply`, and goes on for as long as nothing is missing.
     pub fn proceed(&mut self, mut reply: Option<Reply>, scope: &mut Scope) -> Result {
         if reply.is_some() {
@@ -92,12 +103,15 @@ impl Channel {
             (_, Reply::Refused(refusal)) => return Err(refusal.into()),
             (Then::Nothing, _) => {}
             (Then::Send(id), _) => drop(scope.send(id)),
-            (Then::Count { missing: Some(queue), .. } | Then::Get { queue, .. }, Reply::Gone) => {
+            (Then::Purge { queue, .. } | Then::Get { queue, .. }, Reply::Gone) => {
                 return Err(gone(&queue));
             }
-            (Then::Count { ok, .. }, reply) => {
-                let count = if let Reply::Count(count) = reply { count } else { 0 };
-                ok.inspect(|&ok| drop(scope.send(ok).long(count)));
+            (Then::Purge { no_wait, .. }, reply) => {
+                send_count(ids::QUEUE_PURGE_OK, &reply, no_wait, scope)
+            }
+            (Then::Delete { cancelled, no_wait }, reply) => {
+                send_count(ids::QUEUE_DELETE_OK, &reply, no_wait, scope);
+                cancelled.into_iter().for_each(|slot| self.cancelled(slot, scope));
             }
             (Then::Declare(declaring), reply) => self.declared(declaring, reply, scope)?,
             (Then::Cancel { tag, no_wait }, _) => self.cancel_ok(&tag, no_wait, scope),
@@ -114,6 +128,12 @@ impl Channel {
             (Then::Close, _) => self.state = State::Closed,
         }
         Ok(())
+    }
+}
+
+fn send_count(ok: MethodId, reply: &Reply, no_wait: bool, scope: &mut Scope) {
+    if !no_wait {
+        scope.send(ok).long(if let Reply::Count(count) = reply { *count } else { 0 });
     }
 }
 

@@ -69,7 +69,8 @@ impl Connection {
             (_, Some(Goal::Move(to))) => Disposition::Move(to),
             (Input::Ended, Some(_)) => Disposition::Remove,
             (Input::Ended, None) => Disposition::HangUp,
-            (Input::Discard, Some(_)) => Disposition::Finish,
+            // Clients can mistake an end of file right behind `close-ok` for a failure.
+            (Input::Discard, Some(Goal::Close { answer: false })) => Disposition::Finish,
             _ => Disposition::Serve,
         }
     }
