@@ -26,6 +26,24 @@ impl Output {
         self.len() == 0
     }
 
+    /// Adds the parts, with one check for room.
+    #[inline(always)]
+    pub fn put<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        let mut size = 0;
+        for part in parts {
+            size += part.len();
+        }
+        self.buffer.reserve(size);
+        let mut room = self.buffer.spare_capacity_mut();
+        for part in parts {
+            let target;
+            (target, room) = room.split_at_mut(part.len());
+            target.write_copy_of_slice(part);
+        }
+        // SAFETY: the `size` bytes after the old end have just been written.
+        unsafe { self.buffer.set_len(self.buffer.len() + size) };
+    }
+
     pub fn splice(&mut self, bytes: Bytes) {
         self.pieces_bytes += self.buffer.len() + bytes.len();
         self.pieces.extend([self.buffer.split().freeze(), bytes]);

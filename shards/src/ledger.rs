@@ -29,7 +29,7 @@ impl<T> Ledger<T> {
     }
 
     /// `number` must be above every number added before.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, number: u64, item: T) {
         debug_assert!(self.slots.back().is_none_or(|(last, _)| *last < number));
         self.slots.push_back((number, Some(item)));
@@ -43,7 +43,7 @@ impl<T> Ledger<T> {
     }
 
     /// Removes the items in `numbers`, and hands them to `take` in order.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, numbers: Range<u64>, mut take: impl FnMut(u64, T)) {
         let start = self.seek(numbers.start);
         let mut hand_over = |number, item: Option<T>| {

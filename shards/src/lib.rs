@@ -15,6 +15,7 @@ mod rebalance;
 pub mod refusal;
 pub mod routing;
 pub mod shard;
+mod shared_bytes;
 pub mod store;
 pub mod topology;
 pub mod value;

@@ -10,9 +10,7 @@
 //! Numbers are little-endian. A message never points into a read buffer, so one that
 //! lingers holds its own bytes and no more.
 
-use std::mem::MaybeUninit;
-use std::sync::Arc;
-
+use crate::shared_bytes::{SharedBytes, UniqueBytes};
 use crate::value::{Table, Value};
 
 const HEAD_BYTES: usize = 28;
@@ -40,21 +38,24 @@ pub struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
-    #[inline]
-    fn head(&self) -> [u8; HEAD_BYTES] {
+    /// A message's bytes up to its body, with room for this much of that.
+    #[inline(always)]
+    fn begin(&self, body_bytes: usize) -> UniqueBytes {
         let short = |name: &[u8]| u8::try_from(name.len()).expect("a name is at most 255 bytes");
-        let properties_len = u32::try_from(self.properties.len()).expect("properties fit a frame");
-        let mut head = [0; HEAD_BYTES];
-        head[0] =
+        let flags =
             u8::from(self.persistent) * PERSISTENT + u8::from(self.dead_lettered) * DEAD_LETTERED;
-        head[1] = self.priority;
-        head[2] = short(self.exchange);
-        head[3] = short(self.routing_key);
-        head[4..8].copy_from_slice(&properties_len.to_le_bytes());
-        head[8..16].copy_from_slice(&self.published_ms.to_le_bytes());
-        head[16..24].copy_from_slice(&self.ttl_ms.unwrap_or(NO_TTL).to_le_bytes());
-        head[24..].copy_from_slice(&self.returns.to_le_bytes());
-        head
+        let octets = [flags, self.priority, short(self.exchange), short(self.routing_key)];
+        let texts_bytes = self.exchange.len() + self.routing_key.len() + self.properties.len();
+        let mut bytes = UniqueBytes::with_capacity(HEAD_BYTES + texts_bytes + body_bytes);
+        bytes.extend([
+            &octets,
+            &(self.properties.len() as u32).to_le_bytes(),
+            &self.published_ms.to_le_bytes(),
+            &self.ttl_ms.unwrap_or(NO_TTL).to_le_bytes(),
+            &self.returns.to_le_bytes(),
+        ]);
+        bytes.extend([self.exchange, self.routing_key, self.properties]);
+        bytes
     }
 }
 
@@ -77,48 +78,32 @@ pub enum Property {
 }
 
 #[derive(Clone, Debug)]
-pub struct Message(Storage);
-
-#[derive(Clone, Debug)]
-enum Storage {
-    /// Its size was known, so it shares an allocation with its reference count.
-    Whole(Arc<[u8]>),
-    /// It grew piece by piece, and is too large to be worth copying again.
-    Grown(Arc<Vec<u8>>),
-}
+pub struct Message(SharedBytes);
 
 impl Message {
-    #[inline]
+    #[inline(always)]
     pub fn new(envelope: &Envelope, body: &[u8]) -> Self {
-        let head = envelope.head();
-        let parts = [envelope.exchange, envelope.routing_key, envelope.properties, body];
-        let size = HEAD_BYTES + parts.iter().map(|part| part.len()).sum::<usize>();
-        let mut bytes = Arc::<[u8]>::new_uninit_slice(size);
-        let room = Arc::get_mut(&mut bytes).expect("a new allocation has one owner");
-        let mut room = fill(room, &head);
-        for part in parts {
-            room = fill(room, part);
-        }
-        // SAFETY: the head and the parts add up to `size`, so every byte is written.
-        Self(Storage::Whole(unsafe { bytes.assume_init() }))
+        let mut bytes = envelope.begin(body.len());
+        bytes.extend([body]);
+        Self(bytes.share())
     }
 
     /// Reads what [`Self::as_bytes`] gave, or `None` if the lengths in it do not fit.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let fits = body_offset(bytes.first_chunk()?) <= bytes.len();
-        fits.then(|| Self(Storage::Whole(bytes.into())))
+    #[inline]
+    pub fn from_bytes(stored: &[u8]) -> Option<Self> {
+        let fits = body_offset(stored.first_chunk()?) <= stored.len();
+        let mut bytes = fits.then(|| UniqueBytes::with_capacity(stored.len()))?;
+        bytes.extend([stored]);
+        Some(Self(bytes.share()))
     }
 
     /// The stored form.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        match &self.0 {
-            Storage::Whole(bytes) => bytes,
-            Storage::Grown(bytes) => bytes,
-        }
+        &self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn envelope(&self) -> Envelope<'_> {
         let head = self.head();
         let (exchange, rest) = self.as_bytes()[HEAD_BYTES..].split_at(head[2].into());
@@ -190,17 +175,17 @@ impl AsRef<[u8]> for Message {
 /// A message whose body arrives in pieces.
 #[derive(Debug)]
 pub struct PartialMessage {
-    bytes: Vec<u8>,
+    bytes: UniqueBytes,
     size: usize,
 }
 
 impl PartialMessage {
     /// Memory is reserved in proportion to what has arrived, never to what is only announced.
     const GROWTH: usize = 16;
+    const FIRST_BYTES: usize = 32 << 10;
 
     pub fn new(envelope: &Envelope, body_size: usize) -> Self {
-        let head = envelope.head();
-        let bytes = [&head, envelope.exchange, envelope.routing_key, envelope.properties].concat();
+        let bytes = envelope.begin(0);
         Self { size: bytes.len() + body_size, bytes }
     }
 
@@ -217,22 +202,14 @@ impl PartialMessage {
         let needed = self.bytes.len() + piece.len();
         assert!(needed <= self.size, "a body outgrew its announced size");
         if needed > self.bytes.capacity() {
-            self.bytes.reserve_exact(self.size.min(needed * Self::GROWTH) - self.bytes.len());
+            self.bytes.grow_to(self.size.min((needed * Self::GROWTH).max(Self::FIRST_BYTES)));
         }
-        self.bytes.extend_from_slice(piece);
+        self.bytes.extend([piece]);
     }
 
     pub fn finish(self) -> Message {
-        Message(Storage::Grown(Arc::new(self.bytes)))
+        Message(self.bytes.share())
     }
-}
-
-/// Writes `part` at the start of `room`, and returns the room that is left.
-#[inline]
-fn fill<'a>(room: &'a mut [MaybeUninit<u8>], part: &[u8]) -> &'a mut [MaybeUninit<u8>] {
-    let (target, rest) = room.split_at_mut(part.len());
-    target.write_copy_of_slice(part);
-    rest
 }
 
 #[inline]

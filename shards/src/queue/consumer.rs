@@ -81,7 +81,7 @@ impl Consumer {
     }
 
     /// Adds a delivery to its next batch. Returns whether that began the batch.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, entry: Entry, waiting: u64, cx: &mut Context) -> bool {
         let delivery = self.deliver(entry, cx);
         let bytes = delivery.window_bytes();
@@ -98,7 +98,7 @@ impl Consumer {
     }
 
     /// Holds the entry until it is settled, or ends it at once if nothing will settle it.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, entry: Entry, cx: &mut Context) -> Delivery {
         let stamps = entry.returns > 0 && cx.definition.settings().stamp_delivery_count;
         let delivery_count = if stamps { entry.returns } else { 0 };

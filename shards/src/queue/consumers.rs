@@ -96,7 +96,7 @@ impl Consumers {
     }
 
     /// Whether anyone can take a message that is ready. Those who lack credit ask for it.
-    #[inline]
+    #[inline(always)]
     pub fn offer(&mut self, cx: &mut Context) -> bool {
         while let Some(&index) = self.rotation.front() {
             let consumer = &mut self.all[index];
@@ -112,7 +112,7 @@ impl Consumers {
 
     /// Gives the entry to the consumer that [`Self::offer`] found. `waiting` is how many
     /// messages could follow it.
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, entry: Entry, waiting: u64, cx: &mut Context) {
         let index = self.rotation[0];
         let consumer = &mut self.all[index];

@@ -106,7 +106,7 @@ impl Context<'_> {
     }
 
     /// Makes the entry for a new message, and logs it if it must survive a restart.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, lane: u16, key: u64, message: Message) -> Entry {
         let durable = message.is_persistent() && self.definition.is_stored();
         if durable {
@@ -116,7 +116,7 @@ impl Context<'_> {
     }
 
     /// Makes the entry for a message that was read back.
-    #[inline]
+    #[inline(always)]
     pub fn restore(&mut self, lane: u16, stored: Stored) -> Entry {
         let logged = if stored.durable { Logged::Durable } else { Logged::Paged };
         self.make_entry(lane, stored.key, stored.message, logged)
@@ -139,7 +139,7 @@ impl Context<'_> {
     }
 
     /// Ends the entry for good. Returns its message, if that was in memory.
-    #[inline]
+    #[inline(always)]
     pub fn retire(&mut self, mut entry: Entry) -> Option<Message> {
         self.settle(entry.lane, entry.key..entry.key + 1, entry.durable_tally());
         self.take_message(&mut entry)
@@ -168,7 +168,7 @@ impl Context<'_> {
         self.journal.log().read(lane, keys, max_bytes, ticket as u64);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_message(&mut self, entry: &mut Entry) -> Option<Message> {
         self.services.memory.resident_bytes -= entry.resident_bytes();
         entry.message.take()
@@ -180,7 +180,7 @@ impl Context<'_> {
         self.journal.append(message, Place { lane: self.lane_id(lane), key, durable });
     }
 
-    #[inline]
+    #[inline(always)]
     fn make_entry(&mut self, lane: u16, key: u64, message: Message, logged: Logged) -> Entry {
         let returns = message.returns();
         let entry = Entry {

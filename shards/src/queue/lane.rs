@@ -85,7 +85,7 @@ impl Lane {
         self.next_key
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, message: Message, is_consumed: bool, cx: &mut Context) {
         let mut entry = cx.admit(self.number, self.next_key, message);
         self.next_key += 1;
@@ -100,7 +100,7 @@ impl Lane {
     }
 
     /// The first entry, if its message is in memory.
-    #[inline]
+    #[inline(always)]
     pub fn front(&self) -> Option<(&Entry, &Message)> {
         let entry = match self.returned.first_key_value() {
             None => self.head.front()?,
@@ -110,7 +110,7 @@ impl Lane {
     }
 
     /// Takes what [`Self::front`] showed.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Entry {
         let entry = if self.returned.is_empty() {
             let entry = self.head.pop_front().expect("the front is in memory");
@@ -263,7 +263,7 @@ impl Lane {
         self.head.shrink_to(2 * self.head.len());
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_head(&mut self, entry: Entry) {
         self.head_bytes += entry.resident_bytes();
         self.head.push_back(entry);
@@ -276,7 +276,7 @@ impl Lane {
         self.paged_durable += entry.durable_tally();
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpage(&mut self, stored: Stored, cx: &mut Context) -> Entry {
         let mut entry = cx.restore(self.number, stored);
         self.paged -= entry.tally();

@@ -89,7 +89,7 @@ impl Queue {
 
     /// Takes a published message, or hands it back if the queue is full. A `held` message
     /// stays with its sender when it is refused, so it is not dead-lettered.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, message: Message, held: bool, cx: &mut Context) -> Option<Message> {
         let settings = cx.definition.settings();
         let takes_all = settings.overflow == Overflow::DropHead && settings.deduplication.is_none();
@@ -164,7 +164,7 @@ impl Queue {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(&mut self, message: Message, cx: &mut Context) {
         let settings = cx.definition.settings();
         let priority = settings.max_priority.map_or(0, |max| message.priority().min(max));

@@ -16,7 +16,7 @@ use crate::value::{Table, Value};
 #[derive(Clone, Copy, Debug)]
 pub struct Route<'a> {
     pub vhost: VhostId,
-    pub envelope: &'a Envelope<'a>,
+    pub envelope: Envelope<'a>,
     /// Whether its headers hold `CC` or `BCC`.
     pub has_copies: bool,
 }
@@ -41,8 +41,10 @@ impl Outbound {
         Self {
             targets: Vec::new(),
             valid_for: None,
-            exchange: Vec::new(),
-            routing_key: Vec::new(),
+            // Never unallocated: comparing even no bytes at a dangling address costs about
+            // 100 ns with AVX-512, and the default exchange's name has none.
+            exchange: Vec::with_capacity(255),
+            routing_key: Vec::with_capacity(255),
             staged: (0..shards).map(|_| (Vec::new(), 0)).collect(),
             staged_shards: Vec::new(),
             staged_bytes: 0,
@@ -58,14 +60,22 @@ impl Outbound {
 
 impl Shard {
     /// Finds the queues that a client's message reaches. Returns whether there are any.
-    #[inline]
+    #[inline(always)]
     pub fn route(&mut self, route: Route) -> Result<bool, Refusal> {
+        let cache = &self.outbound;
+        if cache.valid_for == Some((route.vhost, self.replica.generation()))
+            && !route.has_copies
+            && cache.routing_key == route.envelope.routing_key
+            && cache.exchange == route.envelope.exchange
+        {
+            return Ok(!cache.targets.is_empty());
+        }
         self.route_as(RouteMode::Publish, route)
     }
 
     /// Addresses a message to the queues that were just found. Only one publisher on a
     /// shard may have staged messages at a time.
-    #[inline]
+    #[inline(always)]
     pub fn stage(&mut self, publisher: &mut Publisher, message: Message) {
         let Outbound { targets, staged, staged_shards, staged_bytes, .. } = &mut self.outbound;
         let number = publisher.take_number();
@@ -120,27 +130,17 @@ impl Shard {
         }
     }
 
-    #[inline]
     pub(super) fn route_as(&mut self, mode: RouteMode, route: Route) -> Result<bool, Refusal> {
         let (exchange, key) = (route.envelope.exchange, route.envelope.routing_key);
-        let is_plain = mode == RouteMode::Publish && !route.has_copies;
-        let stamp = Some((route.vhost, self.replica.generation()));
         let cache = &mut self.outbound;
-        if is_plain
-            && cache.valid_for == stamp
-            && cache.routing_key == key
-            && cache.exchange == exchange
-        {
-            return Ok(!cache.targets.is_empty());
-        }
         cache.valid_for = None;
         let mut route_with = |headers: Option<&Table>| {
             self.replica.route(route.vhost, exchange, key, headers, mode, &mut cache.targets)
         };
         if route.has_copies || route_with(None)? == Routed::NeedsHeaders {
-            route_with(Some(&routing_headers(route.envelope, self.services.codec)))?;
-        } else if is_plain {
-            cache.valid_for = stamp;
+            route_with(Some(&routing_headers(&route.envelope, self.services.codec)))?;
+        } else if mode == RouteMode::Publish {
+            cache.valid_for = Some((route.vhost, self.replica.generation()));
             exchange.clone_into(&mut cache.exchange);
             key.clone_into(&mut cache.routing_key);
         }

@@ -111,8 +111,8 @@ impl Shard {
     fn route_onward(&mut self, source: &QueueEntry, message: &Message) -> bool {
         let is_delay = matches!(source.role, QueueRole::Delay { .. });
         let mode = if is_delay { RouteMode::Due } else { RouteMode::DeadLetter };
-        let envelope = &message.envelope();
-        let headers = self.services.codec.headers(envelope);
+        let envelope = message.envelope();
+        let headers = self.services.codec.headers(&envelope);
         let has_copies = headers.get("CC").is_some();
         let routed = self.route_as(mode, Route { vhost: source.vhost, envelope, has_copies });
         let targets = self.outbound.override_targets();

@@ -1,15 +1,15 @@
 //! Writes deliveries, and lets queues send more only as fast as the socket takes them.
 
-use std::borrow::Cow;
-
 use leveret_shards::command::{Command, ConsumerSlot, Delivery, Reply};
 use leveret_shards::value::Value;
 
 use super::settling::Unacked;
 use super::{Channel, tell};
+use crate::amqp091::codec::content::ContentWriter;
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::properties::{self, Edit};
 use crate::amqp091::peer::Scope;
+use crate::output::Output;
 
 /// How many bytes may be on their way to a consumer. It bounds what a consumer that stops
 /// reading can take out of its queue.
@@ -48,14 +48,14 @@ impl Channel {
         let consumer = &mut self.consumers[slot as usize];
         let consumer_tag = consumer.tag.as_deref().expect("only a subscriber gets deliveries");
         let count = deliveries.len();
-        let copied_bytes = window_bytes.min(count * crate::output::Output::SPLICE_BYTES);
+        let copied_bytes = window_bytes.min(count * Output::SPLICE_BYTES);
         let before = scope.peer.output.len();
         scope.peer.output.buffer.reserve(copied_bytes + count * consumer_tag.len());
         let mut writer = scope.content_writer();
         for (delivery, tag) in deliveries.into_iter().zip(self.last_tag + 1..) {
             let envelope = delivery.message.envelope();
             writer.deliver(consumer_tag.as_bytes(), tag, delivery.redelivered, &envelope);
-            writer.content(&delivery.message, &stamped(envelope.properties, &delivery));
+            write_content(&delivery, envelope.properties, &mut writer);
         }
         scope.peer.delivery_bytes += scope.peer.output.len() - before;
         scope.peer.affinity.observe(consumer.queue.shard, count);
@@ -85,7 +85,7 @@ impl Channel {
             .short_string(envelope.exchange)
             .short_string(envelope.routing_key)
             .long(remaining);
-        scope.content_writer().content(&delivery.message, &stamped(envelope.properties, &delivery));
+        write_content(&delivery, envelope.properties, &mut scope.content_writer());
     }
 
     /// Gives a consumer's queue back the window that the socket has taken.
@@ -117,12 +117,15 @@ impl Channel {
     }
 }
 
-#[inline]
-fn stamped<'a>(published: &'a [u8], delivery: &Delivery) -> Cow<'a, [u8]> {
-    if delivery.delivery_count == 0 {
-        return published.into();
-    }
+#[inline(always)]
+fn write_content(delivery: &Delivery, published: &[u8], writer: &mut ContentWriter) {
+    let stamped = (delivery.delivery_count > 0).then(|| stamp(published, delivery.delivery_count));
+    writer.content(&delivery.message, stamped.as_deref().unwrap_or(published));
+}
+
+#[cold]
+fn stamp(published: &[u8], delivery_count: u32) -> Vec<u8> {
     let mut headers = properties::headers(published);
-    headers.set("x-delivery-count", Value::I64(delivery.delivery_count.into()));
-    properties::edit(published, &[Edit::Headers(&headers)]).into()
+    headers.set("x-delivery-count", Value::I64(delivery_count.into()));
+    properties::edit(published, &[Edit::Headers(&headers)])
 }

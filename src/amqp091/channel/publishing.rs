@@ -22,7 +22,7 @@ const MAX_TTL_MS: u64 = 315_360_000_000;
 const NO_ROUTE: u16 = 312;
 
 /// What routing needs beyond the message itself.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Routing {
     mandatory: bool,
     /// The properties as they were published, if their headers hold `CC` or `BCC`.
@@ -37,24 +37,9 @@ pub(super) enum Content {
     AwaitingBody(PartialMessage, Routing),
 }
 
-/// A message that passed its checks and lacks only its body.
-struct Admitted<'a> {
-    /// Its `properties` are as published.
-    envelope: Envelope<'a>,
-    properties: Cow<'a, [u8]>,
-    routing: Routing,
-}
-
-impl Admitted<'_> {
-    #[inline]
-    fn envelope(&self) -> Envelope<'_> {
-        Envelope { properties: &self.properties, ..self.envelope }
-    }
-}
-
 impl Channel {
     /// Acts on a `basic.publish`, and on its content too if that is next in `input`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(
         &mut self,
         method: Frame,
@@ -67,19 +52,29 @@ impl Channel {
             return Ok(());
         };
         *input = rest;
-        let admitted = self.admit(publish, header, scope)?;
-        let message = Message::new(&admitted.envelope(), body);
-        self.accept(message, admitted.routing, scope)
+        let (envelope, summary) = admit(publish, header, scope)?;
+        if needs_amending(&summary) || matches!(self.mode, Mode::Transaction(_)) {
+            let (properties, routing) = self.amend(envelope.properties, publish.mandatory)?;
+            let message = Message::new(&Envelope { properties: &properties, ..envelope }, body);
+            return self.accept(message, routing, scope);
+        }
+        let route = Route { vhost: scope.peer.vhost, envelope, has_copies: false };
+        let is_returned = !scope.shard.route(route)? && publish.mandatory;
+        self.stage(Message::new(&envelope, body), is_returned, scope);
+        Ok(())
     }
 
     pub(super) fn receive_content(&mut self, frame: Frame, scope: &mut Scope) -> Result {
         match (self.content.as_deref(), frame.kind) {
             (Some(Content::AwaitingHeader(method)), Kind::Header) => {
                 let header = Header::parse(frame.payload)?;
-                let admitted = self.admit(Publish::parse(method)?, header, scope)?;
-                let message = PartialMessage::new(&admitted.envelope(), header.body_size as usize);
+                let publish = Publish::parse(method)?;
+                let (envelope, _) = admit(publish, header, scope)?;
+                let (properties, routing) = self.amend(envelope.properties, publish.mandatory)?;
+                let envelope = Envelope { properties: &properties, ..envelope };
+                let message = PartialMessage::new(&envelope, header.body_size as usize);
                 let held_bytes = message.held_bytes();
-                self.content = Some(Box::new(Content::AwaitingBody(message, admitted.routing)));
+                self.content = Some(Box::new(Content::AwaitingBody(message, routing)));
                 scope.peer.hold_uncommitted(held_bytes)?;
             }
             (Some(Content::AwaitingBody(..)), Kind::Body) => {
@@ -120,7 +115,6 @@ impl Channel {
     }
 
     /// Routes a message, and returns it to the client if it must be routed and is not.
-    #[inline]
     pub(super) fn submit(
         &mut self,
         message: Message,
@@ -129,13 +123,19 @@ impl Channel {
     ) -> Result {
         let stored = message.envelope();
         let published = routing.with_copies.as_deref();
-        let envelope = &Envelope { properties: published.unwrap_or(stored.properties), ..stored };
+        let envelope = Envelope { properties: published.unwrap_or(stored.properties), ..stored };
         let route = Route { vhost: scope.peer.vhost, envelope, has_copies: published.is_some() };
-        if !scope.shard.route(route)? && routing.mandatory {
+        let is_returned = !scope.shard.route(route)? && routing.mandatory;
+        self.stage(message, is_returned, scope);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, message: Message, is_returned: bool, scope: &mut Scope) {
+        if is_returned {
             send_back(&message, scope);
         }
         scope.shard.stage(&mut self.publisher, message);
-        Ok(())
     }
 
     #[inline]
@@ -189,57 +189,24 @@ impl Channel {
         }
     }
 
-    #[inline]
-    fn admit<'a>(
-        &self,
-        publish: Publish<'a>,
-        header: Header<'a>,
-        scope: &Scope,
-    ) -> Result<Admitted<'a>> {
-        let summary = Summary::of(header.properties)?;
-        let mut admitted = Admitted {
-            envelope: Envelope {
-                persistent: summary.persistent,
-                priority: summary.priority,
-                published_ms: scope.shard.now_ms(),
-                ttl_ms: summary.expiration.map(parse_expiration).transpose()?,
-                exchange: publish.exchange,
-                routing_key: publish.routing_key,
-                properties: header.properties,
-                ..Envelope::default()
-            },
-            properties: header.properties.into(),
-            routing: Routing { mandatory: publish.mandatory, with_copies: None },
-        };
-        check(publish, header, &summary, scope)?;
-        let wants_reply = summary.reply_to == Some(REPLY_TO.as_bytes());
-        if wants_reply || summary.has_cc || summary.has_bcc {
-            self.amend(&mut admitted, &summary, wants_reply)?;
-        }
-        Ok(admitted)
-    }
-
-    /// Hides `BCC`, and gives a direct reply-to its address.
-    fn amend(&self, admitted: &mut Admitted, summary: &Summary, wants_reply: bool) -> Result {
-        let published = admitted.envelope.properties;
-        if summary.has_cc || summary.has_bcc {
-            admitted.routing.with_copies = Some(published.into());
-        }
-        if summary.has_bcc {
+    /// The properties to store: without `BCC`, and with the address of a direct reply-to.
+    fn amend<'a>(&self, published: &'a [u8], mandatory: bool) -> Result<(Cow<'a, [u8]>, Routing)> {
+        let summary = Summary::of(published)?;
+        let mut stored = Cow::from(published);
+        if summary.copies.has_bcc {
             let mut headers = properties::headers(published);
             headers.0.retain(|(name, _)| **name != *b"BCC");
-            admitted.properties = properties::edit(published, &[Edit::Headers(&headers)]).into();
+            stored = properties::edit(published, &[Edit::Headers(&headers)]).into();
         }
-        if wants_reply {
+        if wants_direct_reply(&summary) {
             let missing = || Code::PreconditionFailed.because("fast reply consumer does not exist");
             let (_, address) = self.reply_to.as_ref().ok_or_else(missing)?;
-            admitted.properties =
-                properties::edit(&admitted.properties, &[Edit::ReplyTo(address)]).into();
+            stored = properties::edit(&stored, &[Edit::ReplyTo(address)]).into();
         }
-        Ok(())
+        let with_copies = summary.copies.has_any.then(|| published.into());
+        Ok((stored, Routing { mandatory, with_copies }))
     }
 
-    #[inline]
     fn accept(&mut self, message: Message, routing: Routing, scope: &mut Scope) -> Result {
         match &mut self.mode {
             Mode::Transaction(transaction) => transaction.publish(message, routing, scope),
@@ -273,7 +240,7 @@ impl Channel {
 
 /// The header and the body at the start of `input`, and what follows them, if they are all
 /// there and the body is one frame. Anything odd is left to the frame-by-frame way.
-#[inline]
+#[inline(always)]
 fn whole_content<'a>(input: &'a [u8], scope: &Scope) -> Option<(Header<'a>, &'a [u8], &'a [u8])> {
     let next = |input, kind| {
         let (frame, rest) = Frame::parse(input, scope.peer.frame_max).ok()??;
@@ -286,14 +253,45 @@ fn whole_content<'a>(input: &'a [u8], scope: &Scope) -> Option<(Header<'a>, &'a 
     (body.len() as u64 == header.body_size).then_some((header, body, rest))
 }
 
-#[inline]
+/// Checks a message, and makes its envelope with the properties as they were published.
+#[inline(always)]
+fn admit<'a>(
+    publish: Publish<'a>,
+    header: Header<'a>,
+    scope: &Scope,
+) -> Result<(Envelope<'a>, Summary<'a>)> {
+    let summary = Summary::of(header.properties)?;
+    check(publish, header, &summary, scope)?;
+    let envelope = Envelope {
+        persistent: summary.persistent,
+        priority: summary.priority,
+        published_ms: scope.shard.now_ms(),
+        ttl_ms: summary.expiration.map(parse_expiration).transpose()?,
+        exchange: publish.exchange,
+        routing_key: publish.routing_key,
+        properties: header.properties,
+        ..Envelope::default()
+    };
+    Ok((envelope, summary))
+}
+
+#[inline(always)]
+fn wants_direct_reply(summary: &Summary) -> bool {
+    summary.reply_to == Some(REPLY_TO.as_bytes())
+}
+
+#[inline(always)]
+fn needs_amending(summary: &Summary) -> bool {
+    summary.copies.has_any || wants_direct_reply(summary)
+}
+
+#[inline(always)]
 fn check(publish: Publish, header: Header, summary: &Summary, scope: &Scope) -> Result {
     let (size, max_size) = (header.body_size, scope.peer.limits.max_message_bytes);
-    let (user, refused) = (scope.peer.user, Code::PreconditionFailed);
-    Err(if header.class != ids::BASIC_CLASS {
+    let (class, user, refused) = (header.class, scope.peer.user, Code::PreconditionFailed);
+    Err(if class != ids::BASIC_CLASS {
         Code::UnexpectedFrame.because(format_args!(
-            "expected content header for class 60, got one for class {} instead",
-            header.class
+            "expected content header for class 60, got one for class {class} instead"
         ))
     } else if publish.immediate {
         Code::NotImplemented.because("immediate=true")
@@ -306,9 +304,8 @@ fn check(publish: Publish, header: Header, summary: &Summary, scope: &Scope) -> 
         refused.because(format_args!(
             "user_id property set to '{claimed}' but authenticated user was '{user}'"
         ))
-    } else if let Some(name) = summary.bad_copies {
-        let name = name.escape_ascii();
-        refused.because(format_args!("invalid message: the header \"{name}\" must be an array"))
+    } else if summary.copies.is_malformed {
+        refused.because("invalid message: the headers \"CC\" and \"BCC\" must be arrays")
     } else {
         return Ok(());
     })

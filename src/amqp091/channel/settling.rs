@@ -21,7 +21,7 @@ pub(super) struct Unacked {
 }
 
 impl Channel {
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, settle: Settle, scope: &mut Scope) -> Result {
         let Settle { tag, multiple, outcome } = settle;
         let is_all = multiple && tag == 0;
@@ -42,7 +42,7 @@ impl Channel {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle_now(&mut self, tags: Range<u64>, outcome: Outcome, scope: &mut Scope) {
         self.unacked.remove(tags, |_, Unacked { number, slot, .. }| {
             let consumer = &mut self.consumers[slot as usize];

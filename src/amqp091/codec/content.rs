@@ -1,6 +1,6 @@
 //! Content: the header and body frames that carry a message, and the method that delivers one.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use leveret_shards::message::{Envelope, Message};
 
 use super::frame::{self, Head, Kind};
@@ -36,57 +36,48 @@ pub struct ContentWriter<'a> {
 
 impl ContentWriter<'_> {
     /// Writes a `basic.deliver`. This is the hot path, so it goes without a method writer.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, consumer_tag: &[u8], tag: u64, redelivered: bool, to: &Envelope) {
         let size = 16 + consumer_tag.len() + to.exchange.len() + to.routing_key.len();
-        let head = Head { kind: Kind::Method, channel: self.channel, size }.to_bytes();
-        let out = &mut self.output.buffer;
-        put::<12>(out, [&head, &ids::BASIC_DELIVER.0.to_be_bytes(), &[consumer_tag.len() as u8]]);
-        out.extend_from_slice(consumer_tag);
-        put::<10>(out, [&tag.to_be_bytes(), &[redelivered.into()], &[to.exchange.len() as u8]]);
-        out.extend_from_slice(to.exchange);
-        out.extend_from_slice(&[to.routing_key.len() as u8]);
-        out.extend_from_slice(to.routing_key);
-        out.extend_from_slice(&[frame::END]);
+        self.output.put([
+            &Head { kind: Kind::Method, channel: self.channel, size }.to_bytes(),
+            &ids::BASIC_DELIVER.0.to_be_bytes(),
+            &[consumer_tag.len() as u8],
+            consumer_tag,
+            &tag.to_be_bytes(),
+            &[redelivered.into(), to.exchange.len() as u8],
+            to.exchange,
+            &[to.routing_key.len() as u8],
+            to.routing_key,
+            &[frame::END],
+        ]);
     }
 
     /// Writes the message's body, after a header with these properties.
-    #[inline]
+    #[inline(always)]
     pub fn content(&mut self, message: &Message, properties: &[u8]) {
-        let body = message.body();
+        let mut body = message.body();
         let size = HEADER_BYTES + properties.len();
-        let head = Head { kind: Kind::Header, channel: self.channel, size }.to_bytes();
-        let class_and_weight = (u32::from(ids::BASIC_CLASS) << 16).to_be_bytes();
-        let out = &mut self.output.buffer;
-        put::<19>(out, [&head, &class_and_weight, &(body.len() as u64).to_be_bytes()]);
-        out.extend_from_slice(properties);
-        out.extend_from_slice(&[frame::END]);
-
-        let mut rest = body;
-        while !rest.is_empty() {
-            let size = rest.len().min(self.frame_max as usize - frame::OVERHEAD_BYTES);
+        let class_and_weight = u32::from(ids::BASIC_CLASS) << 16;
+        self.output.put([
+            &Head { kind: Kind::Header, channel: self.channel, size }.to_bytes(),
+            &class_and_weight.to_be_bytes(),
+            &(body.len() as u64).to_be_bytes(),
+            properties,
+            &[frame::END],
+        ]);
+        while !body.is_empty() {
+            let size = body.len().min(self.frame_max as usize - frame::OVERHEAD_BYTES);
             let piece;
-            (piece, rest) = rest.split_at(size);
-            let head = Head { kind: Kind::Body, channel: self.channel, size };
-            self.output.buffer.extend_from_slice(&head.to_bytes());
+            (piece, body) = body.split_at(size);
+            let head = Head { kind: Kind::Body, channel: self.channel, size }.to_bytes();
             if size < Output::SPLICE_BYTES {
-                self.output.buffer.extend_from_slice(piece);
+                self.output.put([&head, piece, &[frame::END]]);
             } else {
+                self.output.put([&head]);
                 self.output.splice(Bytes::from_owner(message.clone()).slice_ref(piece));
+                self.output.put([&[frame::END]]);
             }
-            self.output.buffer.extend_from_slice(&[frame::END]);
         }
     }
-}
-
-/// Joins fields whose sizes add up to `N`, so that they cost one check for room.
-#[inline(always)]
-fn put<const N: usize>(out: &mut BytesMut, fields: [&[u8]; 3]) {
-    let (mut joined, mut at) = ([0; N], 0);
-    for field in fields {
-        joined[at..at + field.len()].copy_from_slice(field);
-        at += field.len();
-    }
-    debug_assert_eq!(at, N);
-    out.extend_from_slice(&joined);
 }

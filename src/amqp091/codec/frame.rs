@@ -26,7 +26,7 @@ pub struct Head {
 
 impl Head {
     /// The head at the start of `input`, once all of it is there.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &[u8], frame_max: u32) -> Result<Option<Self>> {
         let Some(&[kind, c0, c1, s0, s1, s2, s3]) = input.first_chunk() else { return Ok(None) };
         let kind = match kind {
@@ -61,7 +61,7 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The frame at the start of `input` and what follows it, once all of the frame is there.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<(Self, &'a [u8])>> {
         let Some(Head { kind, channel, size }) = Head::parse(input, frame_max)? else {
             return Ok(None);

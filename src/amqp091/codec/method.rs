@@ -16,7 +16,7 @@ pub struct Publish<'a> {
 }
 
 impl<'a> Publish<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &'a [u8]) -> Result<Self> {
         let mut reader = Reader(payload);
         let _id_and_ticket = reader.array::<6>()?;
@@ -36,7 +36,7 @@ pub struct Settle {
 }
 
 impl Settle {
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &[u8]) -> Result<Self> {
         let mut reader = Reader(payload);
         let (id, tag) = (MethodId(reader.long()?), reader.long_long()?);

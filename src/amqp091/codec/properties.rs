@@ -29,15 +29,35 @@ pub struct Summary<'a> {
     pub expiration: Option<&'a [u8]>,
     pub user_id: Option<&'a [u8]>,
     pub reply_to: Option<&'a [u8]>,
-    /// The name of a `CC` or `BCC` header that is not an array.
-    pub bad_copies: Option<&'a [u8]>,
-    pub has_cc: bool,
+    pub copies: Copies,
+}
+
+/// What the `CC` and `BCC` headers are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Copies {
+    pub has_any: bool,
     pub has_bcc: bool,
+    /// Whether one of them is not an array.
+    pub is_malformed: bool,
+}
+
+impl Copies {
+    fn of(headers: &[u8]) -> Result<Self> {
+        let mut copies = Self::default();
+        table::visit(headers, |name, value| {
+            if matches!(name, b"CC" | b"BCC") {
+                copies.has_any = true;
+                copies.has_bcc |= name == b"BCC";
+                copies.is_malformed |= !matches!(value, Value::Array(_));
+            }
+        })?;
+        Ok(copies)
+    }
 }
 
 impl<'a> Summary<'a> {
     /// Also checks that all of the properties are well formed.
-    #[inline]
+    #[inline(always)]
     pub fn of(properties: &'a [u8]) -> Result<Self> {
         let (mut summary, mut headers) = (Self::default(), None);
         visit(properties, |flag, encoded| match flag {
@@ -50,23 +70,14 @@ impl<'a> Summary<'a> {
             _ => {}
         })?;
         if let Some(headers) = headers {
-            summary.read_headers(headers)?;
+            summary.copies = Copies::of(headers)?;
         }
         Ok(summary)
-    }
-
-    fn read_headers(&mut self, headers: &'a [u8]) -> Result<()> {
-        table::visit(headers, |name, value| match (name, value) {
-            (b"CC", Value::Array(_)) => self.has_cc = true,
-            (b"BCC", Value::Array(_)) => self.has_bcc = true,
-            (b"CC" | b"BCC", _) => self.bad_copies = Some(name),
-            _ => {}
-        })
     }
 }
 
 /// Shows `visit` each property that is present, with its length if it has one.
-#[inline]
+#[inline(always)]
 fn visit<'a>(properties: &'a [u8], mut visit: impl FnMut(Flag, &'a [u8])) -> Result<()> {
     let mut reader = Reader(properties);
     let mut flags = reader.short()?;
