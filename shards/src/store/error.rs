@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 use super::FORMAT;
 
 #[derive(Debug, thiserror::Error)]
@@ -50,4 +52,20 @@ impl StoreError {
     pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { action, path: path.into(), source }
     }
+
+    /// Whether a call lacked space or file descriptors, so that it may safely be tried again.
+    pub(super) fn is_shortage(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. }
+            if matches!(source.kind(), StorageFull | QuotaExceeded) || lacks_descriptors(source))
+    }
+
+    /// Whether the disk itself failed the call, as it does for a bad sector.
+    pub(super) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if Errno::from_io_error(source) == Some(Errno::IO))
+    }
+}
+
+pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

@@ -1,131 +1,302 @@
-//! A log's interface, over memory alone: nothing here survives a restart yet.
+//! A log: to its user, an ordered map from lane and key to message.
+//!
+//! It touches no file between [`Log::open`] and [`Log::close`]. It hands out jobs instead, and
+//! learns what became of them through [`Log::complete`].
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::job::Finished;
-use super::*;
+use super::catalog::{Catalog, Segment};
+use super::commit::{Journal, Writer};
+use super::files::Folder;
+use super::format::SegmentId;
+use super::format::checkpoint::{self, Address};
+use super::format::record::Change;
+use super::job::{Finished, Task};
+use super::read::{Reads, Request};
+use super::upkeep::{IDLE_MS, Upkeep};
+use super::{
+    BLOCK_BYTES, Disk, Done, Job, LaneId, LogOptions, Outcome, Place, Position, RecoveredLane,
+    StoreError, Tally, recovery,
+};
 use crate::ids::QueueId;
 use crate::message::Message;
 
-#[derive(Default)]
+/// What is logged between two calls of [`Log::poll_job`] survives a crash whole or not at all.
 pub struct Log {
-    lanes: BTreeMap<LaneId, (Tally, BTreeMap<u64, Stored>)>,
-    requested: Position,
-    committed: Position,
-    jobs: VecDeque<Finished>,
-    jobs_out: usize,
+    pub(super) folder: Folder,
+    pub(super) catalog: Catalog,
+    pub(super) journal: Journal,
+    options: LogOptions,
+    reads: Reads,
+    upkeep: Upkeep,
     outcomes: VecDeque<Outcome>,
+    jobs_out: usize,
+    /// The log is idle, and its active segment is large enough to be worth giving up.
+    should_shrink: bool,
+    has_failed: bool,
 }
 
 impl Log {
+    /// Recovers the log in `dir`, without the queues that `is_live` denies. It blocks.
+    ///
+    /// A new log creates `dir`, whose parent must exist, only when it has something to write.
     pub fn open(
-        _disk: Arc<dyn Disk>,
-        _dir: &Path,
-        _options: LogOptions,
-        _is_live: &dyn Fn(QueueId) -> bool,
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        options: LogOptions,
+        is_live: &dyn Fn(QueueId) -> bool,
     ) -> Result<(Log, Vec<RecoveredLane>), StoreError> {
-        Ok((Self::default(), Vec::new()))
+        let mut folder = Folder::new(disk, dir);
+        let mut loaded = recovery::load(&mut folder)?;
+        loaded.secure(&folder)?;
+        let (mut catalog, position) = (loaded.catalog, loaded.position);
+        let may_hold_messages = loaded.has_crashed || !catalog.segments.is_empty();
+        for queue in catalog.queues().filter(|&queue| !is_live(queue)).collect::<Vec<_>>() {
+            catalog.apply(&Change::DropQueue(queue));
+        }
+        let dead = catalog.sweep_out_dead();
+        let segment = catalog.take_segment_id();
+        let opening = checkpoint::encode(&catalog, position, Some(Address { segment, offset: 0 }));
+        let mut upkeep = Upkeep::new(options, segment, opening.len() as u64, &dead);
+        let mut journal =
+            Journal::new(Writer::new(position, segment, opening, options.segment_bytes));
+        // Delivering writes nothing, so the disk must know beforehand that a run began.
+        if may_hold_messages {
+            journal.begin(&folder)?;
+        }
+        upkeep.note_space(folder.space());
+        let lanes = catalog.recovered();
+        let log = Self {
+            folder,
+            catalog,
+            journal,
+            options,
+            reads: Reads::default(),
+            upkeep,
+            outcomes: VecDeque::new(),
+            jobs_out: 0,
+            should_shrink: false,
+            has_failed: false,
+        };
+        Ok((log, lanes))
     }
 
+    /// Stores the message once for all its places. No key of a lane is appended twice.
+    #[inline]
     pub fn append(&mut self, message: &Message, places: &[Place]) {
-        for &Place { lane, key, durable } in places {
-            let (tally, messages) = self.lanes.entry(lane).or_default();
-            messages.insert(key, Stored { key, durable, message: message.clone() });
-            if durable {
-                *tally += Tally::of(message);
-            }
+        if places.is_empty() {
+            return;
+        }
+        let location = self.journal.append(message, places);
+        let body_bytes = message.body().len() as u64;
+        for place in places {
+            self.catalog.append(place, location, body_bytes);
         }
     }
 
+    /// Removes whatever the lane has of `keys`. `removed` counts the durable messages among that.
+    #[inline]
     pub fn settle(&mut self, lane: LaneId, keys: Range<u64>, removed: Tally) {
-        if let Some((tally, messages)) = self.lanes.get_mut(&lane) {
-            *tally -= removed;
-            messages.extract_if(keys, |_, _| true).for_each(drop);
+        let held = (!keys.is_empty()).then(|| self.catalog.settle(lane, keys.clone(), removed));
+        let held = held.flatten();
+        let Tally { count, body_bytes } = held.unwrap_or_default();
+        assert!(
+            removed.count <= count && removed.body_bytes <= body_bytes,
+            "settled {removed:?} at {keys:?} of {lane:?}, which held {held:?}"
+        );
+        if held.is_some() {
+            self.journal.settle(lane, keys, removed);
         }
     }
 
+    #[inline]
     pub fn tally(&self, lane: LaneId) -> Tally {
-        self.lanes.get(&lane).map(|lane| lane.0).unwrap_or_default()
+        self.catalog.lane(lane).map_or_else(Tally::default, |lane| lane.tally)
     }
 
-    pub fn set_delivery_count(&mut self, _lane: LaneId, _key: u64, _count: u32) {}
+    /// The count is forgotten when the key is settled.
+    pub fn set_delivery_count(&mut self, lane: LaneId, key: u64, count: u32) {
+        self.change(&Change::DeliveryCount { lane, key, count });
+    }
 
-    pub fn mark_delivered(&mut self, _lane: LaneId, _below: u64) {}
+    /// Notes, for a clean stop to keep, that keys below this may have been delivered.
+    pub fn mark_delivered(&mut self, lane: LaneId, below: u64) {
+        if let Some(lane) = self.catalog.lane_mut(lane) {
+            lane.delivered_below = lane.delivered_below.max(below);
+        }
+    }
 
     pub fn drop_queue(&mut self, queue: QueueId) {
-        self.lanes.retain(|lane, _| lane.queue != queue);
-    }
-
-    pub fn read(&mut self, lane: LaneId, keys: Range<u64>, max_bytes: usize, ticket: u64) {
-        let mut run = Run { messages: Vec::new(), next_key: keys.end };
-        let mut bytes = 0;
-        for (&key, stored) in self.lanes.entry(lane).or_default().1.range(keys) {
-            if bytes >= max_bytes.max(1) {
-                run.next_key = key;
-                break;
-            }
-            bytes += stored.message.as_bytes().len();
-            run.messages.push(stored.clone());
+        if !self.catalog.lanes_of(queue).is_empty() {
+            self.change(&Change::DropQueue(queue));
         }
-        self.jobs.push_back(Finished::Read(ticket, run));
     }
 
+    pub(super) fn change(&mut self, change: &Change) {
+        self.catalog.apply(change);
+        self.journal.change(change);
+    }
+
+    /// Asks for the first unsettled messages of `keys`: about `max_bytes`, and at least one.
+    ///
+    /// The [`Outcome`] reflects every earlier append and settle. Of those that come while the
+    /// read is under way, it may reflect any or none.
+    pub fn read(&mut self, lane: LaneId, keys: Range<u64>, max_bytes: usize, ticket: u64) {
+        let request = Request { lane, keys, max_bytes, ticket };
+        self.reads.start(request, &self.catalog, &mut self.journal);
+    }
+
+    /// All that is logged so far and must survive is synced once [`Self::committed`] reaches this.
+    #[inline]
     pub fn request_commit(&mut self) -> Position {
-        self.requested.0 += 1;
-        self.jobs.push_back(Finished::Commit(self.requested));
-        self.requested
+        Position(self.journal.request_commit())
     }
 
+    #[inline]
     pub fn committed(&self) -> Position {
-        self.committed
+        Position(self.journal.progress.synced)
     }
 
+    /// Up to 256 KiB may wait for a tick, so a limit on this should be well above that.
+    #[inline]
     pub fn unwritten_bytes(&self) -> usize {
-        0
+        self.journal.unwritten_bytes() as usize
     }
 
+    /// Whether publishers should be blocked. It clears by itself.
+    #[inline]
     pub fn is_nearly_full(&self) -> bool {
-        false
+        self.upkeep.is_low_on_space || self.journal.stall.is_some()
     }
 
-    pub fn tick(&mut self, _now_ms: u64) {}
+    /// To be called about every 100 ms, with a clock that never goes back.
+    pub fn tick(&mut self, now_ms: u64) {
+        self.catalog.now_ms = now_ms;
+        self.journal.tick(now_ms);
+        self.reads.tick(&self.catalog, &mut self.journal);
+        self.upkeep.tick();
+        if !self.upkeep.is_compacting {
+            self.catalog.sweep();
+        }
+        let progress = &self.journal.progress;
+        self.should_shrink = self.journal.quiet_ms() >= IDLE_MS
+            && progress.end == self.journal.tail
+            && progress.file_bytes > (self.options.segment_bytes / 64).max(2 * BLOCK_BYTES);
+    }
 
+    /// To be called at the end of each turn, until it gives `None`.
+    #[inline]
     pub fn poll_job(&mut self) -> Option<Job> {
-        let job = self.jobs.pop_front()?;
+        if self.has_failed {
+            return None;
+        }
+        let is_full = self.journal.segment_bytes() >= self.options.segment_bytes
+            || self.catalog.active_places >= self.options.segment_places;
+        if is_full || self.should_shrink {
+            let spare = is_full.then(|| self.upkeep.take_spare()).flatten();
+            let next = self.catalog.take_segment_id();
+            self.seal(Some(next), spare);
+        }
+        // Upkeep goes first, because a checkpoint may ask for a commit.
+        let task = if self.upkeep.is_due
+            && let Some(job) =
+                self.upkeep.poll_job(&mut self.catalog, &mut self.journal, &self.reads)
+        {
+            Task::Upkeep(job)
+        } else if let Some(job) = self.journal.poll_job() {
+            Task::Commit(job)
+        } else {
+            Task::Read(self.reads.poll_job(self.journal.progress.written)?)
+        };
         self.jobs_out += 1;
-        Some(Job(Done(job)))
+        Some(Job { folder: self.folder.clone(), task })
+    }
+
+    #[cold]
+    fn seal(&mut self, next: Option<SegmentId>, spare: Option<SegmentId>) {
+        self.journal.cut_and_sync();
+        let Address { segment, offset } = self.journal.tail;
+        let postings = self.catalog.seal(segment, Segment::new(offset));
+        self.journal.seal(postings, next, spare);
+        (self.should_shrink, self.upkeep.is_due) = (false, true);
     }
 
     pub fn complete(&mut self, done: Done) {
         self.jobs_out -= 1;
-        match done.0 {
-            Finished::Commit(position) => self.committed = self.committed.max(position),
-            Finished::Read(ticket, run) => {
-                self.outcomes.push_back(Outcome::Read { ticket, result: Ok(run) });
+        let result = match done.0 {
+            Finished::Commit(done) => {
+                done.sealed.iter().for_each(|&(id, size)| self.catalog.note_sealed(id, size));
+                self.upkeep.note_space(done.space);
+                let result = self.journal.complete(done);
+                self.upkeep.note_commit(self.journal.progress.synced);
+                result
             }
+            Finished::Read(done) => {
+                self.outcomes.extend(self.reads.complete(done, &self.catalog, &mut self.journal));
+                Ok(())
+            }
+            Finished::Upkeep(done) => self.upkeep.complete(done, &mut self.catalog, &self.folder),
+        };
+        if let Err(error) = result
+            && !std::mem::replace(&mut self.has_failed, true)
+        {
+            self.outcomes.push_front(Outcome::Failed(error));
         }
     }
 
+    #[inline]
     pub fn poll_outcome(&mut self) -> Option<Outcome> {
         self.outcomes.pop_front()
     }
 
+    /// Whether no job is out.
     pub fn is_idle(&self) -> bool {
         self.jobs_out == 0
     }
 
-    pub fn close(self) -> Result<(), StoreError> {
+    /// Syncs everything, and leaves nothing for the next start to replay. It blocks, and the log
+    /// must be idle. After an error, the next start recovers as from a crash.
+    pub fn close(mut self) -> Result<(), StoreError> {
+        if self.journal.is_untouched() {
+            return Ok(());
+        }
+        self.seal(None, None);
+        self.sync_now()?;
+        let dead = self.catalog.sweep_out_dead();
+        let content = checkpoint::encode(&self.catalog, self.journal.position, None);
+        self.folder.write_checkpoint(&content)?;
+        self.upkeep.leftovers().chain(dead).try_for_each(|id| self.folder.remove_segment(id))
+    }
+
+    /// Runs the jobs that are ready on this thread.
+    pub(super) fn work_now(&mut self) -> Result<(), StoreError> {
+        while let Some(job) = self.poll_job() {
+            self.complete(job.run());
+        }
+        match self.outcomes.pop_front_if(|outcome| matches!(outcome, Outcome::Failed(_))) {
+            Some(Outcome::Failed(error)) => Err(error),
+            _ => self.journal.stall.take().map_or(Ok(()), Err),
+        }
+    }
+
+    /// Commits everything on this thread, and does no other work.
+    pub(super) fn sync_now(&mut self) -> Result<(), StoreError> {
+        assert!(self.is_idle(), "a log blocks only while no job is out");
+        if self.has_failed {
+            return Err(StoreError::Stopped { path: self.folder.dir.to_path_buf() });
+        }
+        self.journal.cut_and_sync();
+        self.journal.waits_for_tick = false;
+        while self.journal.progress.synced < self.journal.position {
+            let job = self.journal.poll_job().expect("a sync is wanted");
+            let done = job.run(&self.folder);
+            done.sealed.iter().for_each(|&(id, size)| self.catalog.note_sealed(id, size));
+            self.journal.complete(done).inspect_err(|_| self.has_failed = true)?;
+            self.journal.stall.take().map_or(Ok(()), Err)?;
+        }
         Ok(())
     }
-}
-
-pub fn move_queue(
-    _from: &mut Log,
-    _to: &mut Log,
-    _queue: QueueId,
-) -> Result<Vec<RecoveredLane>, StoreError> {
-    Ok(Vec::new())
 }

@@ -1,18 +1,36 @@
 //! The message store: one segmented, append-only log per shard for all of its queues.
+//!
+//! `docs/storage.md` gives the format and the promise. A [`Log`] lives on its shard and never
+//! blocks; [`Workers`] run its jobs on threads that do.
 
+mod catalog;
+mod commit;
 mod data_dir;
 mod disk;
 mod error;
+mod files;
+mod format;
 mod job;
 mod log;
+mod read;
+mod recovery;
+mod repair;
+#[cfg(test)]
+mod tests;
+mod transfer;
 mod types;
+mod upkeep;
 mod workers;
 
 pub use data_dir::DataDir;
 pub use disk::{Access, BLOCK_BYTES, Disk, DiskFile, OsDisk, Space};
+#[cfg(any(test, feature = "simulation"))]
+pub use disk::{Mishap, SimulatedDisk};
 pub use error::{Fault, StoreError};
 pub use job::{Done, Job};
-pub use log::{Log, move_queue};
+pub use log::Log;
+pub use repair::{Damage, Lost, Progress, Report, check, repair};
+pub use transfer::move_queue;
 pub use types::{LaneId, LogOptions, Outcome, Place, Position, RecoveredLane, Run, Stored, Tally};
 pub use workers::Workers;
 

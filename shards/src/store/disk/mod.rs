@@ -1,12 +1,16 @@
 //! All that a log asks of a file system, so that tests can fail any call and cut the power.
 
 mod os;
+#[cfg(any(test, feature = "simulation"))]
+mod simulated;
 
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 pub use os::OsDisk;
+#[cfg(any(test, feature = "simulation"))]
+pub use simulated::{Mishap, SimulatedDisk};
 
 /// Writes and direct reads are multiples of this, at such offsets and addresses. So a write
 /// never shares a sector with synced data, which a power cut could tear.

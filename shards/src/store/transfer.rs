@@ -1,0 +1,49 @@
+//! Moving a queue from one log to another, while the broker starts.
+
+use super::catalog::Lane;
+use super::format::record::Change;
+use super::read::{self, Request};
+use super::{LaneId, Log, Place, RecoveredLane, StoreError};
+use crate::ids::QueueId;
+
+const STEP_BYTES: usize = 1 << 20;
+
+/// Copies a queue's lanes to `to`, with their marks and counts, and syncs it. It blocks, and
+/// both logs must be idle.
+///
+/// `from` keeps the queue. The caller records the queue's new log, then drops it from the old.
+/// After a crash or an error, the next start drops whichever copy the definitions do not name.
+pub fn move_queue(
+    from: &mut Log,
+    to: &mut Log,
+    queue: QueueId,
+) -> Result<Vec<RecoveredLane>, StoreError> {
+    from.sync_now()?;
+    to.drop_queue(queue);
+    for source in from.catalog.lanes_of(queue) {
+        let lane = source.id;
+        copy_messages(from, to, lane)?;
+        to.change(&Change::NextKey { lane, key: source.next_key });
+        to.mark_delivered(lane, source.delivered_below);
+        for (&key, &count) in &source.delivery_counts {
+            to.set_delivery_count(lane, key, count);
+        }
+    }
+    to.sync_now()?;
+    Ok(to.catalog.lanes_of(queue).iter().map(Lane::recovered).collect())
+}
+
+fn copy_messages(from: &Log, to: &mut Log, lane: LaneId) -> Result<(), StoreError> {
+    let mut keys = 0..u64::MAX;
+    while !keys.is_empty() {
+        let request = Request { lane, keys: keys.clone(), max_bytes: STEP_BYTES, ticket: 0 };
+        let (job, _) = read::plan(request, 0, &from.catalog, &from.journal);
+        let run = job.run(&from.folder).result?;
+        for stored in &run.messages {
+            to.append(&stored.message, &[Place { lane, key: stored.key, durable: stored.durable }]);
+        }
+        to.work_now()?;
+        keys.start = run.next_key;
+    }
+    Ok(())
+}
