@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct ShardId(pub u16);
 
 impl ShardId {
+    #[inline]
     pub fn index(self) -> usize {
         usize::from(self.0)
     }

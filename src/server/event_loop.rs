@@ -25,7 +25,7 @@ use super::Shared;
 use super::acceptor::Acceptor;
 use super::placement::Meter;
 use super::readiness::Readiness;
-use super::socket::{Client, Socket};
+use super::socket::{self, Client, Socket};
 use crate::amqp091::{self, Connection, Disposition};
 
 /// Room for a whole frame of the largest size, and as much again.
@@ -214,6 +214,9 @@ impl EventLoop {
         let Ok(address) = stream.set_nodelay(true).and_then(|()| stream.peer_addr()) else {
             return;
         };
+        if address.ip().to_canonical().is_loopback() {
+            socket::forgo_pacing(&stream);
+        }
         self.shared.connections.fetch_add(1, Ordering::AcqRel);
         self.last_id += 1;
         let connection = Connection::new(ConnectionId(self.last_id), address, self.shared.limits);

@@ -172,6 +172,12 @@ impl Socket {
     }
 }
 
+/// Loopback has no congestion, yet a host's default of BBR would pace it with costly timers.
+pub fn forgo_pacing(stream: &TcpStream) {
+    // Every kernel has Reno. If it is not allowed, the default only costs some speed.
+    let _ = SockRef::from(&borrow_fd(stream)).set_tcp_congestion(b"reno");
+}
+
 fn borrow_fd(stream: &TcpStream) -> BorrowedFd<'_> {
     // SAFETY: the stream keeps its descriptor open for as long as it is borrowed.
     unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
