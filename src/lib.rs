@@ -4,6 +4,7 @@ mod access;
 mod affinity;
 pub mod amqp091;
 pub mod cli;
+pub mod data_error;
 pub mod host;
 pub mod http;
 pub mod listen;

@@ -13,30 +13,23 @@ use std::sync::atomic::AtomicUsize;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use leveret_shards::engine::{self, Config, Logs, OpenError};
+use leveret_shards::engine::{self, Config, Logs};
 use leveret_shards::ids::ShardId;
 use leveret_shards::mesh::Doorbell;
 use leveret_shards::shard::Shard;
-use leveret_shards::store::{DataDir, LogOptions, OsDisk, StoreError};
-use leveret_shards::topology::{DefinitionsError, Topology};
+use leveret_shards::store::{DataDir, LogOptions, OsDisk};
+use leveret_shards::topology::Topology;
 
 use self::event_loop::{Control, EventLoop};
 use self::placement::Loads;
 use crate::amqp091::{BasicProperties, Limits};
+use crate::data_error::DataError;
 use crate::settings::Settings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
     #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Definitions(#[from] DefinitionsError),
-    #[error(transparent)]
-    Open(#[from] OpenError),
-    #[error(
-        "{0:?} is missing although there are message logs beside it; restore it from a backup, or move the folder away to start empty"
-    )]
-    MissingDefinitions(std::path::PathBuf),
+    Data(#[from] DataError),
     #[error("cannot start shard {shard}: {cause}")]
     Shard { shard: u16, cause: String },
 }
@@ -90,7 +83,7 @@ pub struct Server {
 impl Server {
     /// Opens the data and starts a shard for each listener. Returns once all of them serve.
     pub fn start(settings: &Settings, listeners: Vec<TcpListener>) -> Result<Self, ServerError> {
-        let data_dir = DataDir::open(&settings.data_dir)?;
+        let data_dir = DataDir::open(&settings.data_dir).map_err(DataError::from)?;
         let (doorbells, bells): (Vec<_>, Vec<_>) =
             listeners.iter().map(|_| Doorbell::new()).unzip();
         let (controls, inboxes): (Vec<_>, Vec<_>) =
@@ -122,7 +115,7 @@ impl Server {
                 let _ = report.send((id, executor.as_ref().err().map(ToString::to_string)));
                 let Ok(executor) = executor else { return Ok(()) };
                 let shard = executor.run(EventLoop::run(shard, listener, bell, inbox, shared));
-                Ok(shard.close()?)
+                Ok(shard.close().map_err(DataError::from)?)
             };
             threads.push(
                 thread::Builder::new().name(format!("shard-{id}")).spawn(run).map_err(failed)?,
@@ -150,12 +143,12 @@ fn open_engine(
     settings: &Settings,
     data_dir: &DataDir,
     shared: &Shared,
-) -> Result<(Topology, Vec<Shard>), ServerError> {
+) -> Result<(Topology, Vec<Shard>), DataError> {
     let known_logs = data_dir.logs()?.last().map_or(0, |log| log.0 + 1);
     let path = data_dir.definitions_path();
     // Without it, every stored message would look as if its queue had been deleted.
     if known_logs > 0 && !path.exists() {
-        return Err(ServerError::MissingDefinitions(path));
+        return Err(DataError::MissingDefinitions(path));
     }
     let doorbells = shared.doorbells.clone();
     let wake = move |shard: ShardId| doorbells[shard.index()].ring();

@@ -38,7 +38,7 @@ pub enum DefinitionsProblem {
     InUse,
     #[error("has format {0}, and this version reads format {FORMAT}; run a newer version")]
     Format(u64),
-    #[error("is damaged ({0}); restore it from a backup")]
+    #[error("is damaged ({0})")]
     Damaged(String),
     #[error("cannot be read or written: {0}")]
     Io(#[from] io::Error),
