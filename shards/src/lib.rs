@@ -16,6 +16,8 @@ pub mod refusal;
 pub mod routing;
 pub mod shard;
 mod shared_bytes;
+#[cfg(test)]
+mod simulation;
 pub mod store;
 pub mod topology;
 pub mod value;

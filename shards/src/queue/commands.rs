@@ -111,6 +111,7 @@ impl Queue {
         self.purge(cx);
         if let Some(extras) = &mut self.extras {
             extras.outgoing.purge(cx);
+            extras.deadlines.purge(cx);
         }
     }
 
@@ -120,7 +121,6 @@ impl Queue {
         self.ready.purge(cx);
         if let Some(extras) = &mut self.extras {
             extras.delayed.purge(cx);
-            extras.deadlines.purge(cx);
             extras.fault = None;
         }
         count

@@ -228,6 +228,11 @@ impl Shard {
             || self.timers.first().is_some_and(|(at_ms, _)| *at_ms <= self.now_ms())
     }
 
+    /// What its queues' messages count for in the memory budget.
+    pub fn resident_bytes(&self) -> usize {
+        self.services.memory.resident_bytes
+    }
+
     /// Whether publishers must wait for disk space.
     #[inline]
     pub fn is_disk_nearly_full(&self) -> bool {

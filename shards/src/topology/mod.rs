@@ -100,6 +100,15 @@ impl Topology {
         queues.collect()
     }
 
+    /// Makes the changes in the first virtual host, before there is a replica to ask for them.
+    #[cfg(test)]
+    pub(crate) fn preload(&self, requests: Vec<Request>) {
+        let registry = &mut lock(&self.writer).registry;
+        let origin = Origin { shard: ShardId(0), vhost: crate::ids::VhostId(0), connection: None };
+        requests.into_iter().for_each(|request| drop(registry.handle(origin, request).unwrap()));
+        registry.take_changes();
+    }
+
     /// Moves queues to other logs, all or none, and waits for the disk. Only for start-up,
     /// before there is a replica.
     pub fn relocate(&self, moves: &[(QueueId, LogId)]) -> Result<(), DefinitionsError> {
