@@ -98,8 +98,13 @@ impl Log {
     }
 
     /// Removes whatever the lane has of `keys`. `removed` counts the durable messages among that.
+    ///
+    /// Settling `0..u64::MAX` is [`Self::drop_lane`].
     #[inline]
     pub fn settle(&mut self, lane: LaneId, keys: Range<u64>, removed: Tally) {
+        if keys == (0..u64::MAX) {
+            return self.drop_lane(lane);
+        }
         let held = (!keys.is_empty()).then(|| self.catalog.settle(lane, keys.clone(), removed));
         let held = held.flatten();
         let Tally { count, body_bytes } = held.unwrap_or_default();
@@ -126,6 +131,13 @@ impl Log {
     pub fn mark_delivered(&mut self, lane: LaneId, below: u64) {
         if let Some(lane) = self.catalog.lane_mut(lane) {
             lane.delivered_below = lane.delivered_below.max(below);
+        }
+    }
+
+    /// Forgets all about the lane, so that its keys may be used again.
+    pub fn drop_lane(&mut self, lane: LaneId) {
+        if self.catalog.lane(lane).is_some() {
+            self.change(&Change::DropLane(lane));
         }
     }
 

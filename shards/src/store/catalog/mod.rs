@@ -39,6 +39,15 @@ impl Lanes {
         let at = position(lanes, id).unwrap_or_else(|at| add_lane(lanes, at, id));
         &mut lanes[at]
     }
+
+    fn remove(&mut self, id: LaneId) -> Option<Lane> {
+        let lanes = self.0.get_mut(&id.queue)?;
+        let lane = lanes.remove(position(lanes, id).ok()?);
+        if lanes.is_empty() {
+            self.0.remove(&id.queue);
+        }
+        Some(lane)
+    }
 }
 
 #[inline]
@@ -177,12 +186,19 @@ impl Catalog {
             }
             Change::DropQueue(queue) => {
                 let lanes = self.lanes.0.remove(&queue).unwrap_or_default();
-                for extent in lanes.iter().flat_map(|lane| &lane.extents) {
-                    let segment = segment_of(&mut self.segments, extent.segment);
-                    segment.extent_count -= 1;
-                    segment.mark_stale(self.now_ms);
-                }
+                lanes.into_iter().for_each(|lane| self.forget(lane));
             }
+            Change::DropLane(id) => {
+                self.lanes.remove(id).into_iter().for_each(|lane| self.forget(lane))
+            }
+        }
+    }
+
+    fn forget(&mut self, lane: Lane) {
+        for extent in lane.extents {
+            let segment = segment_of(&mut self.segments, extent.segment);
+            segment.extent_count -= 1;
+            segment.mark_stale(self.now_ms);
         }
     }
 

@@ -57,6 +57,9 @@ pub trait DiskFile: Send {
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 
+    /// Says that `span` will soon be read.
+    fn prefetch(&self, _span: Range<u64>) {}
+
     /// Fills `buffer` with `spans`, one after another.
     fn read_spans(&self, buffer: &mut [u8], spans: &[Range<u64>]) -> io::Result<()> {
         split(buffer, spans).try_for_each(|(piece, offset)| self.read_at(piece, offset))

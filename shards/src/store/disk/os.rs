@@ -37,12 +37,9 @@ impl Disk for OsDisk {
         if access == Access::Read {
             // Read-ahead would fetch other queues' messages, and blocks that are being written.
             fadvise(&file, 0, None, Advice::Random)?;
-        } else if rustix::param::page_size() as u64 == BLOCK_BYTES {
-            // With larger pages, a cached read could race a direct write to the same page.
-            match fcntl_setfl(&file, OFlags::DIRECT) {
-                Ok(()) | Err(Errno::INVAL) => {}
-                Err(error) => return Err(error.into()),
-            }
+        } else if !go_direct(&file)? && access == Access::ReadDirect {
+            // After a failed sync, the cache may show data that the disk never got.
+            fadvise(&file, 0, None, Advice::DontNeed)?;
         }
         Ok(Box::new(OsFile(file)))
     }
@@ -65,6 +62,18 @@ impl Disk for OsDisk {
             free_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
             total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
         })
+    }
+}
+
+/// Whether the file now bypasses the page cache.
+fn go_direct(file: &File) -> io::Result<bool> {
+    // With larger pages, a cached read could race a direct write to the same page.
+    if rustix::param::page_size() as u64 != BLOCK_BYTES {
+        return Ok(false);
+    }
+    match fcntl_setfl(file, OFlags::DIRECT) {
+        Err(Errno::INVAL) => Ok(false),
+        result => Ok(result.map(|()| true)?),
     }
 }
 
@@ -109,6 +118,12 @@ impl DiskFile for OsFile {
         self.0.sync_data()
     }
 
+    fn prefetch(&self, span: Range<u64>) {
+        // It is only advice, and the read that follows reports any trouble.
+        let _ =
+            fadvise(&self.0, span.start, NonZeroU64::new(span.end - span.start), Advice::WillNeed);
+    }
+
     /// Asks for every span that is not cached before waiting for any, so the disk overlaps them.
     fn read_spans(&self, buffer: &mut [u8], spans: &[Range<u64>]) -> io::Result<()> {
         let mut missed = Vec::new();
@@ -116,7 +131,7 @@ impl DiskFile for OsFile {
             let size = piece.len();
             let pieces = &mut [IoSliceMut::new(piece)];
             if preadv2(&self.0, pieces, offset, ReadWriteFlags::NOWAIT) != Ok(size) {
-                fadvise(&self.0, offset, NonZeroU64::new(size as u64), Advice::WillNeed)?;
+                self.prefetch(offset..offset + size as u64);
                 missed.push((piece, offset));
             }
         }

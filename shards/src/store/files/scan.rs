@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Aligned, File, Folder, PIECE_BYTES};
-use crate::store::format::index::{self, Postings};
+use crate::store::format::index::{Postings, Table};
 use crate::store::format::record::{self, Location, Record};
 use crate::store::format::{HEADER_BYTES, Header, Kind, SegmentId, Stamp, checksum, whole_blocks};
 use crate::store::{Access, BLOCK_BYTES, Fault, StoreError};
@@ -93,8 +93,9 @@ impl Scanner {
         let mut content = Content::default();
         let mut blame = |fault| content.damage.push((header.offset..header.end(), fault));
         if let Kind::Seal { .. } = header.kind {
-            let pages = control.and_then(|table| index::decode_table(header, table));
-            for page in pages.ok_or_else(|| blame(Fault::Index)).unwrap_or_default() {
+            let entries = control.ok_or_else(|| blame(Fault::Index)).unwrap_or_default();
+            let table = Table::new(header, entries.to_vec());
+            for page in (0..).map_while(|number| table.page(number)) {
                 match self.bytes(page.span.clone())?.and_then(|bytes| page.decode(bytes)) {
                     Some(postings) => content.postings.extend(postings),
                     None => content.damage.push((page.span, Fault::Index)),

@@ -7,9 +7,11 @@ use std::ops::Range;
 use super::record::Location;
 use super::varint::{Reader, put, put_all, put_lane};
 use super::{Header, checksum};
+use crate::ids::QueueId;
 use crate::store::{LaneId, Place};
 
 const PAGE_POSTINGS: usize = 512;
+const TABLE_ENTRY_BYTES: usize = 48;
 
 /// One key of a lane, and where its message lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +41,12 @@ impl Posting {
 /// Postings by ascending lane, and within it by ascending key. No lane's list is empty.
 pub type Postings = Vec<(LaneId, Vec<Posting>)>;
 
-#[derive(Clone, Debug)]
+/// The list of pages. Its entries have one size, so that a search decodes few of them.
+pub struct Table {
+    entries: Vec<u8>,
+    data_offset: u64,
+}
+
 pub struct Page {
     pub first: (LaneId, u64),
     pub span: Range<u64>,
@@ -75,22 +82,24 @@ pub fn take_postings(reader: &mut Reader) -> Option<Vec<Posting>> {
 
 /// The pages and their table.
 pub fn encode(lanes: &Postings) -> (Vec<u8>, Vec<u8>) {
-    let (mut pages, mut table) = (Vec::new(), Vec::new());
+    let (mut pages, mut table, mut run_bytes) = (Vec::new(), Vec::new(), Vec::new());
     let (mut start, mut room) = (0, PAGE_POSTINGS);
+    let mut put_words =
+        |words: &[u64]| table.extend(words.iter().flat_map(|word| word.to_le_bytes()));
     for (number, (lane, postings)) in lanes.iter().enumerate() {
         let mut rest = postings.as_slice();
         while let Some(first) = rest.first() {
             if room == PAGE_POSTINGS {
-                put_lane(&mut table, *lane);
-                put(&mut table, first.key);
+                put_words(&[lane.queue.0, lane.lane.into(), first.key, start as u64]);
             }
             let (run, later) = rest.split_at(room.min(rest.len()));
+            put_postings(&mut run_bytes, run);
             put_lane(&mut pages, *lane);
-            put_postings(&mut pages, run);
+            put(&mut pages, run_bytes.len() as u64);
+            pages.append(&mut run_bytes);
             (rest, room) = (later, room - run.len());
             if room == 0 || number + 1 == lanes.len() {
-                let page = &pages[start..];
-                put_all(&mut table, [page.len() as u64, checksum(page)]);
+                put_words(&[pages.len() as u64, checksum(&pages[start..])]);
                 (start, room) = (pages.len(), PAGE_POSTINGS);
             }
         }
@@ -98,30 +107,50 @@ pub fn encode(lanes: &Postings) -> (Vec<u8>, Vec<u8>) {
     (pages, table)
 }
 
-pub fn decode_table(seal: &Header, table: &[u8]) -> Option<Vec<Page>> {
-    let mut reader = Reader(table);
-    let mut pages = Vec::new();
-    let mut offset = seal.data_offset();
-    while !reader.is_empty() {
-        let first = (reader.lane()?, reader.number()?);
-        let span = offset..offset.checked_add(reader.number()?)?;
-        offset = span.end;
-        pages.push(Page { first, span, checksum: reader.number()? });
+impl Table {
+    /// `entries` is the control section of `seal`, and is verified.
+    pub fn new(seal: &Header, entries: Vec<u8>) -> Self {
+        Self { entries, data_offset: seal.data_offset() }
     }
-    (offset == seal.control_offset()).then_some(pages)
+
+    pub fn page(&self, number: usize) -> Option<Page> {
+        self.entries.as_chunks().0.get(number).map(|entry| self.decode(entry))
+    }
+
+    /// How many pages start at or before this key.
+    pub fn pages_up_to(&self, key: (LaneId, u64)) -> usize {
+        self.entries.as_chunks().0.partition_point(|entry| self.decode(entry).first <= key)
+    }
+
+    fn decode(&self, entry: &[u8; TABLE_ENTRY_BYTES]) -> Page {
+        let word = |at: usize| u64::from_le_bytes(entry.as_chunks().0[at]);
+        Page {
+            first: (LaneId { queue: QueueId(word(0)), lane: word(1) as u16 }, word(2)),
+            span: self.data_offset + word(3)..self.data_offset + word(4),
+            checksum: word(5),
+        }
+    }
 }
 
 impl Page {
+    pub fn is_intact(&self, bytes: &[u8]) -> bool {
+        checksum(bytes) == self.checksum
+    }
+
     /// The postings in `bytes`, if that is this page and intact.
     pub fn decode(&self, bytes: &[u8]) -> Option<Postings> {
-        if checksum(bytes) != self.checksum {
-            return None;
-        }
-        let mut reader = Reader(bytes);
+        let mut reader = self.is_intact(bytes).then_some(Reader(bytes))?;
         let mut lanes = Vec::new();
         while !reader.is_empty() {
-            lanes.push((reader.lane()?, take_postings(&mut reader)?));
+            let (lane, mut run) = take_run(&mut reader)?;
+            lanes.push((lane, take_postings(&mut run)?));
         }
         Some(lanes)
     }
+}
+
+/// A page's next lane, and its postings, which are not decoded yet.
+pub fn take_run<'a>(page: &mut Reader<'a>) -> Option<(LaneId, Reader<'a>)> {
+    let (lane, bytes) = (page.lane()?, page.narrow::<usize>()?);
+    Some((lane, Reader(page.0.split_off(..bytes)?)))
 }

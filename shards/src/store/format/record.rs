@@ -15,6 +15,7 @@ const SETTLE: u64 = 2;
 const DELIVERY_COUNT: u64 = 3;
 const DROP_QUEUE: u64 = 4;
 const NEXT_KEY: u64 = 5;
+const DROP_LANE: u64 = 6;
 
 /// Where a message lies in its segment, with the checksum in front of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,7 @@ pub enum Change {
         count: u32,
     },
     DropQueue(QueueId),
+    DropLane(LaneId),
     /// A lane that came from another log has used the keys below this.
     NextKey {
         lane: LaneId,
@@ -90,6 +92,7 @@ pub fn put_change(out: &mut Vec<u8>, change: &Change) {
             start(NEXT_KEY, lane);
             put(out, key);
         }
+        Change::DropLane(lane) => start(DROP_LANE, lane),
         Change::DropQueue(queue) => put_all(out, [DROP_QUEUE, queue.0]),
     }
 }
@@ -122,8 +125,10 @@ fn decode_append(reader: &mut Reader, offset: &mut u64) -> Option<Record> {
 }
 
 fn decode_change(tag: u64, reader: &mut Reader) -> Option<Change> {
-    if tag == DROP_QUEUE {
-        return Some(Change::DropQueue(QueueId(reader.number()?)));
+    match tag {
+        DROP_QUEUE => return Some(Change::DropQueue(QueueId(reader.number()?))),
+        DROP_LANE => return Some(Change::DropLane(reader.lane()?)),
+        _ => {}
     }
     let (lane, key) = (reader.lane()?, reader.number()?);
     match tag {

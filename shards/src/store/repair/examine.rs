@@ -3,6 +3,7 @@
 //! The new checkpoint is the one step that changes the log, so a repair that is interrupted
 //! can simply be run again.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::rebuild::{Rebuilt, rebuild};
@@ -12,7 +13,7 @@ use crate::message::Message;
 use crate::store::catalog::{KeySet, View};
 use crate::store::files::{Folder, SegmentBuilder};
 use crate::store::format::index::Postings;
-use crate::store::format::record::{Location, Record};
+use crate::store::format::record::{Change, Location, Record};
 use crate::store::format::{SegmentId, checkpoint};
 use crate::store::{Access, Fault, LaneId, Place, StoreError, Tally};
 
@@ -31,7 +32,8 @@ pub fn examine(
     advance: &mut dyn FnMut(u64),
 ) -> Result<Report, StoreError> {
     let log = rebuild(&mut folder)?;
-    let ids: Vec<_> = log.catalog.segments.keys().copied().collect();
+    // The newest first, so that it wins if a key turns up twice.
+    let ids: Vec<_> = log.catalog.segments.keys().rev().copied().collect();
     let mut examiner = Examiner { folder: &folder, log, repairs, intact: BTreeMap::new() };
     for id in ids {
         advance(examiner.segment(id)?);
@@ -49,7 +51,7 @@ impl Examiner<'_> {
         let mut walk = self.walk(&view)?;
         let replayed = self.log.postings.remove(&id);
         let knows_all = walk.has_whole_index() || walk.has_all_records() || replayed.is_some();
-        let mut live = live_places(&walk, replayed.unwrap_or_default(), &view);
+        let mut live = live_places(&walk, replayed, &view);
         let count = live.len();
         // Without a checkpoint, a compaction's copies turn up beside their originals.
         live.retain(|(_, place)| !self.has(place));
@@ -182,18 +184,23 @@ impl Examiner<'_> {
 }
 
 /// The segment's durable, unsettled places, by offset.
-fn live_places(walk: &Walk, replayed: Postings, view: &View) -> Vec<(Location, Place)> {
+fn live_places(walk: &Walk, replayed: Option<Postings>, view: &View) -> Vec<(Location, Place)> {
     let mut live = Vec::new();
-    for &(lane, ref postings) in walk.postings.iter().chain(&replayed) {
-        live.extend(postings.iter().map(|posting| (posting.location(), posting.place(lane))));
-    }
-    for record in walk.records.iter().filter(|_| !walk.has_whole_index()) {
-        if let Record::Append { location, places, .. } = record {
-            live.extend(places.iter().map(|place| (*location, *place)));
+    for record in walk.records.iter().filter(|_| !walk.has_whole_index() && replayed.is_none()) {
+        match *record {
+            Record::Append { location, ref places, .. } => {
+                live.extend(places.iter().map(|place| (location, *place)));
+            }
+            Record::Change(Change::DropLane(lane)) => live.retain(|(_, at)| at.lane != lane),
+            Record::Change(Change::DropQueue(id)) => live.retain(|(_, at)| at.lane.queue != id),
+            Record::Change(_) => {}
         }
     }
+    for &(lane, ref postings) in walk.postings.iter().chain(replayed.iter().flatten()) {
+        live.extend(postings.iter().map(|posting| (posting.location(), posting.place(lane))));
+    }
     live.retain(|(_, place)| place.durable && view.is_unsettled(place.lane, place.key));
-    live.sort_by_key(|(_, place)| (place.lane, place.key));
+    live.sort_by_key(|(location, place)| (place.lane, place.key, Reverse(location.offset)));
     live.dedup_by_key(|(_, place)| (place.lane, place.key));
     live.sort_by_key(|(location, _)| location.offset);
     live

@@ -126,8 +126,13 @@ impl Workload {
                 return Operation::Drop(lane.queue);
             }
             1..10 if some.durable => return Operation::Count(lane, some.key, self.rng.u32(1..9)),
+            13..15 => {
+                self.next_keys.remove(&lane);
+                self.skipped.retain(|(other, _)| *other != lane);
+                return Operation::Settle(lane, 0..u64::MAX);
+            }
             10..13 if lane.lane == 0 => 0..self.next_keys[&lane],
-            13..35 => live[0].key..live[0].key + 1,
+            15..35 => live[0].key..live[0].key + 1,
             35..45 => 0..live[live.len().min(3) - 1].key + 1,
             _ => some.key..some.key + self.rng.u64(1..4),
         };

@@ -52,6 +52,8 @@ struct Asked {
     held: Vec<u64>,
     /// Messages with a higher number came later.
     serial: u64,
+    /// The lane was dropped since, so its keys now mean other messages.
+    is_void: bool,
 }
 
 fn simulate(seed: u64, disk: SimulatedDisk) -> BTreeSet<&'static str> {
@@ -152,6 +154,10 @@ impl Simulation {
         for _ in 0..self.workload.rng.u32(..6) {
             let operation = self.workload.next(&self.model);
             self.model.perform(&operation, &mut process.log);
+            if let Operation::Settle(lane, Range { end: u64::MAX, .. }) = operation {
+                self.delivered.remove(&lane);
+                process.reads.values_mut().for_each(|asked| asked.is_void |= asked.lane == lane);
+            }
             operations.push(operation);
             if self.one_in(10) {
                 self.start_read(process);
@@ -244,20 +250,24 @@ impl Simulation {
         process.next_ticket += 1;
         process.log.read(lane, keys.clone(), rng.usize(..8000), process.next_ticket);
         let held = live.into_iter().filter(|key| keys.contains(key)).collect();
-        process
-            .reads
-            .insert(process.next_ticket, Asked { lane, keys, held, serial: self.workload.serial });
+        process.reads.insert(
+            process.next_ticket,
+            Asked { lane, keys, held, serial: self.workload.serial, is_void: false },
+        );
         assert_eq!(process.log.tally(lane).count as usize, {
             self.model.within(lane, 0..u64::MAX).filter(|stored| stored.durable).count()
         });
     }
 
     fn check_read(&mut self, process: &mut Process, ticket: u64, run: &Run) {
-        let Asked { lane, keys, held, serial } =
+        let Asked { lane, keys, held, serial, is_void } =
             process.reads.remove(&ticket).expect("one outcome for each read");
         let found: Vec<_> = run.messages.iter().map(|stored| stored.key).collect();
         assert!(found.is_sorted_by(|one, next| one < next));
         assert!(run.next_key <= keys.end && (!found.is_empty() || run.next_key == keys.end));
+        if is_void {
+            return;
+        }
         for Stored { key, durable, message } in &run.messages {
             assert!((keys.start..run.next_key).contains(key));
             let is_newer = message.envelope().published_ms > serial;
