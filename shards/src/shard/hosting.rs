@@ -185,7 +185,7 @@ impl Shard {
     }
 
     pub(super) fn fire_timers(&mut self) {
-        if self.services.stopping {
+        if self.has_wound_down {
             // What is due can wait for the next start, and must not keep the logs busy.
             self.timers.clear();
         }

@@ -37,6 +37,7 @@ use crate::topology::{Replica, Request, Update};
 
 const TICK_MS: u64 = 100;
 const TRIM_MS: u64 = 5000;
+const PAUSE_MS: u64 = 10;
 
 /// What travels between shards.
 #[derive(Debug)]
@@ -85,6 +86,8 @@ pub struct Shard {
     dirty: VecDeque<QueueId>,
     /// When queues have something to do by themselves.
     timers: BTreeSet<(u64, QueueId)>,
+    /// Channels that have asked for a pause, with when it ends.
+    pauses: VecDeque<(u64, ChannelAddress)>,
     /// Queues that have been used since the last trim.
     used: Vec<QueueId>,
     outbound: Outbound,
@@ -116,6 +119,7 @@ impl Shard {
             queues: HashMap::default(),
             dirty: VecDeque::new(),
             timers: BTreeSet::new(),
+            pauses: VecDeque::new(),
             used: Vec::new(),
             transfers: HashMap::default(),
             next_tick_ms: 0,
@@ -146,6 +150,9 @@ impl Shard {
         // After the mesh, so that this shard knows every queue that its mail can name.
         self.refresh_topology();
         self.fire_timers();
+        while let Some((_, to)) = self.pauses.pop_front_if(|(end_ms, _)| *end_ms <= now_ms) {
+            self.services.reply(to, Reply::Done);
+        }
         if now_ms >= self.next_tick_ms {
             self.next_tick_ms = now_ms + TICK_MS;
             self.tick_logs();
@@ -195,6 +202,11 @@ impl Shard {
             self.services.mesh.send(shard, Packet::Fence(from));
         }
         shards
+    }
+
+    /// Asks for a reply in a few milliseconds.
+    pub fn pause(&mut self, from: ChannelAddress) {
+        self.pauses.push_back((self.now_ms() + PAUSE_MS, from));
     }
 
     /// Works through the shard's mail, up to the next event for one of its channels.

@@ -280,7 +280,13 @@ impl Channel {
         self.drop_content(scope);
         self.drop_transaction(scope);
         scope.peer.consumers -= self.consumer_tags.len();
-        let replies = self.consumers.len();
+        let mut replies = self.consumers.len();
+        if matches!(&then, Then::Raise(exception) if has_no_reply(exception.method)) {
+            // Programs learn of such an error from their next call. If it gets there before
+            // they make that call, some client libraries report it in another, unchecked way.
+            scope.shard.pause(scope.address());
+            replies += 1;
+        }
         for (slot, consumer) in std::mem::take(&mut self.consumers) {
             tell(consumer.queue, Command::Release { slot: slot as ConsumerSlot }, scope);
         }
@@ -294,6 +300,10 @@ impl Channel {
 #[inline]
 fn tell(queue: QueueAddress, command: Command, scope: &mut Scope) {
     scope.shard.send(queue, scope.address(), command);
+}
+
+fn has_no_reply(id: MethodId) -> bool {
+    matches!(id, ids::BASIC_PUBLISH | ids::BASIC_ACK | ids::BASIC_NACK | ids::BASIC_REJECT)
 }
 
 fn log_exception(exception: &Exception, scope: &Scope) {

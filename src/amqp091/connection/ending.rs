@@ -108,6 +108,7 @@ impl Connection {
     /// The socket takes no more. What the client has sent is still read and acted on.
     pub fn mute(&mut self) {
         self.farewell = Some(Output::default());
+        self.peer.output = Output::default();
     }
 
     /// Tells the client why, and closes.
