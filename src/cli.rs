@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::settings::{Options, Settings, SettingsError, sources};
+use crate::store_command::StoreCommand;
 
 /// A thread-per-core AMQP message broker for Linux.
 #[derive(Parser)]
@@ -17,16 +18,27 @@ use crate::settings::{Options, Settings, SettingsError, sources};
 )]
 struct Cli {
     /// A TOML file of settings, whose keys are the flags below with `_` for `-`
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
 
     #[command(flatten)]
     options: Options,
+
+    #[command(subcommand)]
+    tool: Option<Tool>,
+}
+
+#[derive(Subcommand)]
+enum Tool {
+    /// Check or repair the data folder of a broker that is stopped
+    #[command(subcommand, arg_required_else_help = false)]
+    Store(StoreCommand),
 }
 
 /// What the command line asks for.
 pub enum Invocation {
     Serve(Settings),
+    Store(StoreCommand, Settings),
 }
 
 /// Reads `arguments`, the environment and the settings file. Prints and exits on `--help` and
@@ -37,7 +49,11 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Invocation, SettingsError> {
     if let Some(path) = &cli.config {
         cli = parse_with(sources::with_file(command, path)?, &arguments)?;
     }
-    Ok(Invocation::Serve(cli.options.resolve()?))
+    let settings = cli.options.resolve()?;
+    Ok(match cli.tool {
+        None => Invocation::Serve(settings),
+        Some(Tool::Store(command)) => Invocation::Store(command, settings),
+    })
 }
 
 fn parse_with(command: clap::Command, arguments: &[OsString]) -> Result<Cli, SettingsError> {

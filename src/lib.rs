@@ -12,3 +12,4 @@ pub mod logging;
 mod output;
 pub mod server;
 pub mod settings;
+pub mod store_command;

@@ -1,4 +1,4 @@
-//! The `leveret` binary: reads the command line, then serves until it is told to stop.
+//! The `leveret` binary: reads the command line, then serves or works on the data folder.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -30,6 +30,13 @@ fn main() -> ExitCode {
                     ExitCode::FAILURE
                 }
             }
+        }
+        Ok(Invocation::Store(command, settings)) => {
+            logging::start(settings.log_level, settings.log_format);
+            command.run(&settings).unwrap_or_else(|error| {
+                eprintln!("error: {error}");
+                ExitCode::FAILURE
+            })
         }
         Err(error) => {
             eprintln!("error: {error}");

@@ -58,7 +58,7 @@ pub struct Options {
     http_listen: SocketAddr,
 
     /// Where the broker keeps its data [default: leveret in the user's data folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", global = true)]
     data_dir: Option<PathBuf>,
 
     /// How many shards to run [default: one for each core that the process may use]

@@ -21,3 +21,5 @@ mod simulation;
 pub mod store;
 pub mod topology;
 pub mod value;
+
+pub use queue::lanes;

@@ -4,7 +4,7 @@ use crate::message::Message;
 use crate::store::Tally;
 
 /// A queue keeps its messages in lanes. Numbers up to 255 are its priorities.
-pub(crate) mod lanes {
+pub mod lanes {
     /// Dead letters and due messages on their way to other queues.
     pub const OUTGOING: u16 = 256;
     /// The message ids that deduplication remembers.

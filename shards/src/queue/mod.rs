@@ -27,7 +27,7 @@ pub(crate) use self::context::{Context, Memory, Services};
 use self::death::Reason;
 pub(crate) use self::death::cycle_queues;
 pub(crate) use self::entry::Entry;
-use self::entry::lanes;
+pub use self::entry::lanes;
 use self::errand::Errands;
 use self::lane::Lane;
 use self::ready::Ready;

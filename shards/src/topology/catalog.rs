@@ -56,6 +56,14 @@ impl Catalog {
         self.entries.values()
     }
 
+    /// Oldest first.
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        self.entries().filter_map(|entry| match entry {
+            Entry::Queue(queue) => Some(queue),
+            _ => None,
+        })
+    }
+
     pub fn get(&self, id: u64) -> Option<&Entry> {
         self.entries.get(&id)
     }

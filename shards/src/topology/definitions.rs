@@ -8,8 +8,8 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 
-use redb::backends::FileBackend;
-use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::backends::{FileBackend, InMemoryBackend};
+use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::catalog::Catalog;
 use super::entry::Change;
@@ -68,15 +68,21 @@ impl Definitions {
                 create(path)?;
             }
             let database = builder().open(path).map_err(redb::Error::from)?;
-            let format = fact(&database, FORMAT_FACT)?;
-            if format != FORMAT {
-                return Err(DefinitionsProblem::Format(format));
-            }
-            load(&database, catalog)?;
-            let unused_id = fact(&database, UNUSED_ID_FACT)?;
+            let unused_id = read(&database, catalog)?;
             Ok((Self { database, path: path.into() }, unused_id))
         };
         open().map_err(|problem| DefinitionsError { path: path.into(), problem })
+    }
+
+    /// Loads the file into `catalog` from a copy in memory, because opening it would write to it.
+    pub fn peek(path: &Path, catalog: &mut Catalog) -> Result<(), DefinitionsError> {
+        let mut peek = || {
+            let (bytes, copy) = (fs::read(path)?, InMemoryBackend::new());
+            let copied = copy.set_len(bytes.len() as u64).and_then(|()| copy.write(0, &bytes));
+            copied.expect("memory takes any write within its length");
+            read(&builder().create_with_backend(copy).map_err(redb::Error::from)?, catalog)
+        };
+        peek().map(drop).map_err(|problem| DefinitionsError { path: path.into(), problem })
     }
 
     /// Writes the durable ones among `changes`, all or none, with one sync.
@@ -126,6 +132,16 @@ fn initialise(file: File) -> Result<(), redb::Error> {
     }
     transaction.commit()?;
     Ok(database.close()?)
+}
+
+/// Returns the first unused id.
+fn read(database: &Database, catalog: &mut Catalog) -> Result<u64, DefinitionsProblem> {
+    let format = fact(database, FORMAT_FACT)?;
+    if format != FORMAT {
+        return Err(DefinitionsProblem::Format(format));
+    }
+    load(database, catalog)?;
+    Ok(fact(database, UNUSED_ID_FACT)?)
 }
 
 fn fact(database: &Database, name: &str) -> Result<u64, redb::Error> {

@@ -19,6 +19,7 @@ mod registry;
 mod replica;
 mod request;
 mod router;
+pub mod salvage;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -34,7 +35,6 @@ use catalog::Catalog;
 use committer::Committer;
 use definitions::{Definitions, FIRST_ID};
 pub use definitions::{DefinitionsError, DefinitionsProblem};
-use entry::Entry;
 pub use entry::{ExchangeEntry, QueueEntry, QueueRole};
 pub use names::{check_not_default, strip_line_breaks, unguessable_name};
 use registry::{Origin, Registry};
@@ -92,12 +92,7 @@ impl Topology {
 
     /// Every queue, the holders of delayed exchanges too, oldest first.
     pub fn queues(&self) -> Vec<Arc<QueueEntry>> {
-        let writer = lock(&self.writer);
-        let queues = writer.registry.catalog().entries().filter_map(|entry| match entry {
-            Entry::Queue(queue) => Some(queue.clone()),
-            _ => None,
-        });
-        queues.collect()
+        lock(&self.writer).registry.catalog().queues().cloned().collect()
     }
 
     /// Makes the changes in the first virtual host, before there is a replica to ask for them.

@@ -95,6 +95,18 @@ impl Registry {
         }
     }
 
+    /// Makes a plain durable queue, in the first virtual host, for an id that only a log knows.
+    pub fn adopt_queue(&mut self, id: QueueId, log: LogId, name: String) {
+        assert!(id.0 >= self.next_id, "a queue is younger than the first virtual host");
+        self.next_id = id.0;
+        self.reserved_below = self.reserved_below.max(id.0);
+        let placement = Placement { id, log, shards: self.catalog.shards(), owner: None };
+        let declaration = QueueDeclaration { name, durable: true, ..Default::default() };
+        let host = &self.catalog.vhosts()[0].entry;
+        let queue = QueueEntry::new(host, placement, QueueRole::Plain, declaration);
+        self.create_queue(queue.expect("it has no arguments"));
+    }
+
     pub fn handle(&mut self, origin: Origin, request: Request) -> Result<Answer, Refusal> {
         match request {
             Request::DeclareQueue(declaration) => return self.declare_queue(origin, declaration),
