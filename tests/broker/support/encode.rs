@@ -40,7 +40,7 @@ macro_rules! methods {
 }
 
 methods! {
-    Connection connection: Start StartOk Tune TuneOk Open OpenOk Close CloseOk;
+    Connection connection: Start StartOk Tune TuneOk Open OpenOk Close CloseOk Blocked Unblocked;
     Channel channel: Open OpenOk Flow FlowOk Close CloseOk;
     Exchange exchange: Declare DeclareOk Delete Bind Unbind;
     Queue queue: Declare DeclareOk Bind BindOk Unbind Purge PurgeOk Delete DeleteOk;
@@ -85,6 +85,12 @@ pub fn message(channel: u16, publish: basic::Publish, properties: &[u8], body: &
 pub fn numbered(channel: u16, to: &basic::Publish, numbers: std::ops::Range<u64>) -> Vec<u8> {
     let one = |number: u64| message(channel, to.clone(), PERSISTENT, number.to_string().as_bytes());
     numbers.flat_map(one).collect()
+}
+
+/// `number` as text, and then spaces up to `body_bytes`.
+pub fn padded(number: u64, body_bytes: usize) -> Vec<u8> {
+    let digits = number.to_string();
+    (digits.clone() + &" ".repeat(body_bytes.saturating_sub(digits.len()))).into_bytes()
 }
 
 pub fn to_exchange(exchange: &str, key: &str) -> basic::Publish {
@@ -155,6 +161,7 @@ pub fn requeue(delivery_tag: u64) -> basic::Reject {
 pub fn start_ok(mechanism: &str, response: &[u8]) -> connection::StartOk {
     let capabilities = super::table([
         ("consumer_cancel_notify", true.into()),
+        ("connection.blocked", true.into()),
         ("authentication_failure_close", true.into()),
     ]);
     connection::StartOk {

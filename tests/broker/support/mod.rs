@@ -4,6 +4,7 @@ mod broker;
 mod client;
 pub mod encode;
 mod process;
+mod stored;
 mod wire;
 
 use std::fmt::Debug;
@@ -14,6 +15,7 @@ pub use broker::{Broker, Spread};
 pub use client::{Channel, Client, Session, code, text, wait};
 use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, before_exec, failure, http_get, leveret};
+pub use stored::{data_dir, disk_bytes, files, fresh, heap_bytes, segments, snapshot};
 pub use wire::Wire;
 
 /// How long to wait for something that must happen.

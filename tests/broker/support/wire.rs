@@ -38,8 +38,10 @@ impl Incoming {
         }
     }
 
+    /// The number that the body starts with.
     pub fn number(&self) -> u64 {
-        str::from_utf8(&self.body).unwrap().parse().unwrap()
+        let digits = self.body.split(|&byte| byte == b' ').next().unwrap();
+        str::from_utf8(digits).unwrap().parse().unwrap()
     }
 }
 
@@ -123,49 +125,60 @@ impl Wire {
     /// Returns the frame's type, channel and payload.
     #[track_caller]
     pub fn read_frame(&mut self) -> (u8, u16, Vec<u8>) {
+        self.try_read_frame().expect("a frame from the broker")
+    }
+
+    #[track_caller]
+    fn try_read_frame(&mut self) -> io::Result<(u8, u16, Vec<u8>)> {
         let mut head = [0; 7];
-        self.socket.read_exact(&mut head).expect("a frame from the broker");
+        self.socket.read_exact(&mut head)?;
         let [kind, high, low, size @ ..] = head;
         let size = u32::from_be_bytes(size) as usize;
         assert!(size + FRAME_OVERHEAD_BYTES <= self.frame_max, "a frame of {size} bytes");
         let mut payload = vec![0; size + 1];
-        self.socket.read_exact(&mut payload).expect("the rest of the frame");
+        self.socket.read_exact(&mut payload)?;
         assert_eq!(payload.pop(), Some(FRAME_END));
-        (kind, u16::from_be_bytes([high, low]), payload)
+        Ok((kind, u16::from_be_bytes([high, low]), payload))
     }
 
     #[track_caller]
-    fn read_kind(&mut self, wanted: u8) -> (u16, Vec<u8>) {
+    fn read_kind(&mut self, wanted: u8) -> io::Result<(u16, Vec<u8>)> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let (kind, channel, payload) = self.read_frame();
+            let (kind, channel, payload) = self.try_read_frame()?;
             if kind != HEARTBEAT || Instant::now() > deadline {
                 assert_eq!(kind, wanted, "the frame's type");
-                return (channel, payload);
+                return Ok((channel, payload));
             }
         }
     }
 
     #[track_caller]
     pub fn next(&mut self) -> Incoming {
+        self.try_next().expect("a frame from the broker")
+    }
+
+    /// For a broker that may be killed at any moment.
+    #[track_caller]
+    pub fn try_next(&mut self) -> io::Result<Incoming> {
         use basic::AMQPMethod::{Deliver, GetOk, Return};
-        let (channel, payload) = self.read_kind(METHOD);
+        let (channel, payload) = self.read_kind(METHOD)?;
         let (rest, method) = parse_class(&payload[..]).unwrap();
         assert!(rest.is_empty(), "bytes after {method:?}");
         let (mut properties, mut body) = (Vec::new(), Vec::new());
         if matches!(method, AMQPClass::Basic(Deliver(_) | GetOk(_) | Return(_))) {
-            let (header_channel, header) = self.read_kind(HEADER);
+            let (header_channel, header) = self.read_kind(HEADER)?;
             assert_eq!((header_channel, &header[..4]), (channel, &[0, 60, 0, 0][..]));
             let size = u64::from_be_bytes(header[4..12].try_into().unwrap()) as usize;
             properties = header[12..].to_vec();
             while body.len() < size {
-                let (body_channel, part) = self.read_kind(BODY);
+                let (body_channel, part) = self.read_kind(BODY)?;
                 assert_eq!(body_channel, channel);
                 body.extend(part);
             }
             assert_eq!(body.len(), size);
         }
-        Incoming { channel, method, properties, body }
+        Ok(Incoming { channel, method, properties, body })
     }
 
     /// The next method, if one starts to arrive within `limit`.
@@ -321,9 +334,24 @@ impl Wire {
     /// Publishes numbered messages, and waits until they are confirmed.
     #[track_caller]
     pub fn fill(&mut self, to: basic::Publish, numbers: Range<u64>) {
+        self.fill_with(to, numbers, PERSISTENT, 0);
+    }
+
+    /// As [`Wire::fill`], with bodies that are [`padded`].
+    #[track_caller]
+    pub fn fill_with(
+        &mut self,
+        to: basic::Publish,
+        numbers: Range<u64>,
+        properties: &[u8],
+        body_bytes: usize,
+    ) {
         self.open_channel(Self::SPARE_CHANNEL);
         self.select_confirms(Self::SPARE_CHANNEL);
-        self.write(&numbered(Self::SPARE_CHANNEL, &to, numbers.clone()));
+        let one = |number| {
+            message(Self::SPARE_CHANNEL, to.clone(), properties, &padded(number, body_bytes))
+        };
+        self.write(&numbers.clone().map(one).collect::<Vec<_>>().concat());
         self.expect_confirms(Self::SPARE_CHANNEL, 1..1 + numbers.end - numbers.start);
         self.close_channel(Self::SPARE_CHANNEL);
     }

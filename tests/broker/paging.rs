@@ -1,0 +1,111 @@
+//! Backlogs that are many times the memory budget.
+
+use amq_protocol::protocol::{basic, queue};
+
+use crate::support::encode::*;
+use crate::support::*;
+
+const BODY_BYTES: usize = 16_000;
+/// Sixteen times the budget.
+const COUNT: u64 = 1000;
+
+fn start() -> (Broker, Wire) {
+    let broker = Broker::with(&["--shards", "2", "--memory-budget", "1MiB"]);
+    let mut wire = Wire::open(&broker);
+    wire.declare("q");
+    (broker, wire)
+}
+
+/// Waits until the disk has most of `count` messages.
+fn expect_paged_out(broker: &Broker, count: u64) {
+    let least_bytes = count * BODY_BYTES as u64 * 3 / 4;
+    poll("paging", || (disk_bytes(&data_dir(broker)) > least_bytes).then_some(()));
+}
+
+#[test]
+fn a_backlog_far_over_the_budget_is_not_held_in_memory() {
+    const ROUNDS: u64 = 12;
+    for properties in [NO_PROPERTIES, PERSISTENT] {
+        let (broker, mut wire) = start();
+        for start in (0..ROUNDS).map(|round| round * COUNT) {
+            wire.fill_with(to_queue("q"), start..start + COUNT, properties, BODY_BYTES);
+        }
+        let half_bytes = ROUNDS * COUNT * BODY_BYTES as u64 / 2;
+        assert!(heap_bytes(&broker) < half_bytes, "{} bytes", heap_bytes(&broker));
+        assert_eq!(wire.take_all("q"), fresh(0..ROUNDS * COUNT));
+    }
+}
+
+#[test]
+fn what_a_consumer_never_acknowledges_is_paged_out_and_comes_back_in_order() {
+    for properties in [NO_PROPERTIES, PERSISTENT] {
+        let (broker, mut publisher) = start();
+        let mut consumer = Wire::open(&broker);
+        consumer.consume("q");
+        // A few at a time, so that no ready message needs paging.
+        for start in (0..COUNT).step_by(10) {
+            publisher.fill_with(to_queue("q"), start..start + 10, properties, BODY_BYTES);
+            consumer.expect_numbers(start..start + 10);
+        }
+        expect_paged_out(&broker, COUNT);
+        (1..=COUNT).step_by(3).for_each(|tag| consumer.send(1, ack(tag)));
+        consumer.close();
+        publisher.fill(to_queue("q"), COUNT..COUNT + 5);
+        let returned = (0..COUNT).filter(|number| number % 3 != 0).map(|number| (number, true));
+        assert_eq!(publisher.take_all("q"), [returned.collect(), fresh(COUNT..COUNT + 5)].concat());
+    }
+}
+
+#[test]
+fn paged_out_messages_can_be_requeued_again_and_again() {
+    let (broker, mut wire) = start();
+    wire.fill_with(to_queue("q"), 0..COUNT, NO_PROPERTIES, BODY_BYTES);
+    wire.prefetch(400);
+    wire.consume("q");
+    assert_eq!(wire.deliveries(400), fresh(0..400));
+    expect_paged_out(&broker, COUNT);
+    for _ in 0..3 {
+        wire.send(1, basic::Nack { delivery_tag: 0, multiple: true, requeue: true });
+        assert_eq!(wire.deliveries(400), Vec::from_iter((0..400).map(|number| (number, true))));
+    }
+    wire.send(1, ack_up_to(0));
+    assert_eq!(wire.deliveries(400), fresh(400..800));
+}
+
+#[test]
+fn get_and_purge_work_on_a_paged_out_backlog() {
+    for properties in [NO_PROPERTIES, PERSISTENT] {
+        let (broker, mut wire) = start();
+        wire.fill_with(to_queue("q"), 0..COUNT, properties, BODY_BYTES);
+        expect_paged_out(&broker, COUNT);
+        for number in 0..100 {
+            let got = wire.get("q");
+            assert_eq!(got.method::<basic::GetOk>().message_count as u64, COUNT - 1 - number);
+            assert!(got.body == padded(number, BODY_BYTES), "the body of {number}");
+        }
+        wire.call::<basic::GetOk>(1, basic::Get { no_ack: false, ..get("q") });
+        assert_eq!(wire.call::<queue::PurgeOk>(1, purge("q")).message_count as u64, COUNT - 101);
+        wire.call::<basic::GetEmpty>(1, get("q"));
+        wire.fill_with(to_queue("q"), COUNT..COUNT + 100, properties, BODY_BYTES);
+        wire.send(1, requeue(101));
+        assert_eq!(wire.take_all("q"), [vec![(100, true)], fresh(COUNT..COUNT + 100)].concat());
+    }
+}
+
+#[test]
+fn a_transient_fan_out_is_paged_out_once_for_each_shard() {
+    let (mut broker, mut wire) = start();
+    let queues: Vec<_> = (0..20).map(|index| format!("q{index}")).collect();
+    for queue in &queues {
+        wire.declare(queue);
+        wire.bind(queue, "amq.fanout");
+    }
+    wire.fill_with(to_exchange("amq.fanout", ""), 0..COUNT, NO_PROPERTIES, BODY_BYTES);
+    expect_paged_out(&broker, 2 * COUNT);
+    assert_eq!(wire.take_all("q7"), fresh(0..COUNT));
+    broker.kill();
+    // Room is set aside ahead of the writing.
+    let most_bytes = 2 * 3 * COUNT * BODY_BYTES as u64;
+    let used_bytes = disk_bytes(&data_dir(&broker));
+    assert!(used_bytes < most_bytes, "{used_bytes} bytes");
+}
