@@ -1,5 +1,6 @@
 //! What a connection's channels share: who the client is, its output, and its budgets.
 
+use std::mem;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use leveret_shards::ids::{ConnectionId, VhostId};
 use leveret_shards::shard::Shard;
 
 use super::codec::content::ContentWriter;
-use super::codec::ids::MethodId;
+use super::codec::ids::{self, MethodId};
 use super::codec::writer::MethodWriter;
 use super::exception::{Code, Exception, Result};
 use crate::affinity::Affinity;
@@ -58,6 +59,8 @@ pub struct Peer {
     pub uncommitted_bytes: usize,
     /// Whether a publish waits for disk space.
     pub is_blocked: bool,
+    /// Whether the client last heard `connection.blocked`, not `connection.unblocked`.
+    heard_blocked: bool,
     pub owns_queues: bool,
     pub consumers: usize,
     /// Consumers whose windows are to be refilled once the socket has taken their deliveries.
@@ -80,6 +83,7 @@ impl Peer {
             flying_bytes: 0,
             uncommitted_bytes: 0,
             is_blocked: false,
+            heard_blocked: false,
             owns_queues: false,
             consumers: 0,
             refills: Vec::new(),
@@ -92,6 +96,19 @@ impl Peer {
         self.is_blocked
             || self.flying_bytes > MAX_FLYING_BYTES
             || self.output.len() > self.delivery_bytes + MAX_REPLY_BYTES
+    }
+
+    /// Tells the client whether its publishes wait for disk space, if that is news to it.
+    pub fn announce_blocked(&mut self, blocked: bool) {
+        if !self.traits.hears_blocked || mem::replace(&mut self.heard_blocked, blocked) == blocked {
+            return;
+        }
+        if blocked {
+            MethodWriter::new(&mut self.output.buffer, 0, ids::CONNECTION_BLOCKED)
+                .short_string("low on disk");
+        } else {
+            MethodWriter::new(&mut self.output.buffer, 0, ids::CONNECTION_UNBLOCKED);
+        }
     }
 
     /// Counts bytes that the broker holds for the client outside any queue.

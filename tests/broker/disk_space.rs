@@ -123,9 +123,8 @@ fn a_disk_that_another_program_fills_loses_nothing_and_publishing_resumes() {
 
         // More than any room that the log has set aside.
         wire.write(&message(1, to_queue("q"), PERSISTENT, &padded(10, 12 << 20)));
-        poll("the alarm", || broker.log().contains("publishers are blocked").then_some(()));
-        wire.write(&numbered(1, &to_queue("q"), 11..12));
         wire.expect::<connection::Blocked>(0);
+        wire.write(&numbered(1, &to_queue("q"), 11..12));
         assert_eq!(consumer.get("q").number(), 0);
         assert!(wire.next_within(QUIET).is_none());
 

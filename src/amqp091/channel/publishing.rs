@@ -14,7 +14,6 @@ use crate::amqp091::codec::frame::{Frame, Kind};
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Publish;
 use crate::amqp091::codec::properties::{self, Edit, Summary};
-use crate::amqp091::codec::writer::MethodWriter;
 use crate::amqp091::exception::{Code, Result};
 use crate::amqp091::peer::Scope;
 
@@ -183,10 +182,7 @@ impl Channel {
     pub(super) fn block(&self, scope: &mut Scope) {
         debug_assert_eq!(self.state, State::Open);
         scope.peer.is_blocked = true;
-        if scope.peer.traits.hears_blocked {
-            MethodWriter::new(&mut scope.peer.output.buffer, 0, ids::CONNECTION_BLOCKED)
-                .short_string("low on disk");
-        }
+        scope.peer.announce_blocked(true);
     }
 
     /// The properties to store: without `BCC`, and with the address of a direct reply-to.

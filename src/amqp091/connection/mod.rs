@@ -19,8 +19,7 @@ use leveret_shards::shard::Shard;
 use self::ending::{Errand, Goal};
 use self::handshake::Step;
 use super::channel::Channel;
-use super::codec::ids;
-use super::codec::writer::{self, MethodWriter};
+use super::codec::writer;
 use super::exception::Result;
 use super::peer::{CHANNEL_MAX, Limits, Peer, Scope};
 use crate::affinity::Affinity;
@@ -177,11 +176,12 @@ impl Connection {
     /// Returns whether the driver has something to do for it.
     pub fn tick(&mut self, shard: &mut Shard) -> bool {
         let before = (self.input, self.peer.output.len(), self.peer.is_blocked);
-        if self.peer.is_blocked && !shard.is_disk_nearly_full() {
+        if !shard.is_disk_nearly_full() {
             self.peer.is_blocked = false;
-            if self.peer.traits.hears_blocked {
-                MethodWriter::new(&mut self.peer.output.buffer, 0, ids::CONNECTION_UNBLOCKED);
-            }
+            self.peer.announce_blocked(false);
+        } else if self.peer.flying_bytes > 0 && self.input == Input::Frames {
+            // What it has published may wait for space, and then no further publish is read.
+            self.peer.announce_blocked(true);
         }
         if let Some(ticks_left) = &mut self.ticks_left {
             *ticks_left -= 1;
