@@ -1,5 +1,7 @@
 //! Backlogs that are many times the memory budget.
 
+use std::fs;
+
 use amq_protocol::protocol::{basic, queue};
 
 use crate::support::encode::*;
@@ -108,4 +110,25 @@ fn a_transient_fan_out_is_paged_out_once_for_each_shard() {
     let most_bytes = 2 * 3 * COUNT * BODY_BYTES as u64;
     let used_bytes = disk_bytes(&data_dir(&broker));
     assert!(used_bytes < most_bytes, "{used_bytes} bytes");
+}
+
+#[test]
+fn a_consumer_with_no_room_does_not_keep_the_disk_busy() {
+    let (broker, mut wire) = start();
+    // Reading one ahead is enough to exceed the budget.
+    wire.fill_with(to_queue("q"), 0..3, PERSISTENT, 2 << 20);
+    wire.prefetch(1);
+    wire.consume("q");
+    wire.expect_numbers([0]);
+    let read_bytes = || {
+        let counts = fs::read_to_string(format!("/proc/{}/io", broker.process.id())).unwrap();
+        counts.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let before = read_bytes();
+    (0..4).for_each(|_| wire.expect_silence());
+    assert!(read_bytes() - before < 8 << 20, "it read {} bytes", read_bytes() - before);
+    for number in 1..3 {
+        wire.send(1, ack(number));
+        wire.expect_numbers([number]);
+    }
 }

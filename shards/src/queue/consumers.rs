@@ -39,6 +39,10 @@ impl Consumers {
         self.subscribed.len()
     }
 
+    pub fn has_room(&self) -> bool {
+        !self.rotation.is_empty()
+    }
+
     pub fn has_exclusive(&self) -> bool {
         self.subscribed.front().is_some_and(|&index| self.all[index].subscription.exclusive)
     }

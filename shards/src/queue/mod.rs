@@ -52,6 +52,9 @@ pub(crate) struct Queue {
     used_ms: u64,
     /// Until then a get counts as a consumer, for what is worth keeping in memory.
     polled_until_ms: u64,
+    /// Set from a page-out until someone needs a message. Reading ahead meanwhile would only
+    /// bring on the next page-out.
+    is_evicted: bool,
     /// Set from the decision to delete it until it leaves the topology.
     pub deleting: bool,
     extras: Option<Box<Extras>>,

@@ -1,9 +1,9 @@
 //! A queue's dealings with its log as a whole: reading ahead, paging out, and restarts.
 
-use super::Queue;
 use super::context::{Context, Purpose};
 use super::entry::lanes;
 use super::lane::Lane;
+use super::{Queue, exceeds};
 use crate::command::{Notice, Reply};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::store::{RecoveredLane, Run, StoreError};
@@ -17,7 +17,9 @@ impl Queue {
             return retry_ms;
         }
         if *cx.has_logged {
-            let is_consumed = self.is_consumed(cx) || !self.getters.is_empty();
+            self.is_evicted = self.is_evicted && !self.needs_front(cx);
+            let is_consumed =
+                !self.is_evicted && (self.is_consumed(cx) || !self.getters.is_empty());
             for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
                 let is_expiring = lane.expiry.front_deadline_ms <= cx.now_ms();
                 if is_consumed || is_expiring {
@@ -33,6 +35,13 @@ impl Queue {
         // While errands are piled up, their reads wake the queue.
         let deadline_ms = if extras.errands.is_full() { u64::MAX } else { deadline_ms };
         extras.delayed.tend(cx).min(deadline_ms)
+    }
+
+    /// Whether the first ready message would leave at once if it were in memory.
+    fn needs_front(&self, cx: &Context) -> bool {
+        self.consumers.has_room()
+            || !self.getters.is_empty()
+            || exceeds(self.ready.tally(), cx.definition.settings())
     }
 
     pub fn finish_read(
@@ -65,6 +74,7 @@ impl Queue {
 
     /// Leaves every message to the log, the unacknowledged ones too.
     pub fn page_out(&mut self, cx: &mut Context) {
+        self.is_evicted = true;
         self.consumers.held().for_each(|entry| cx.page_out(entry));
         self.ready.lanes().for_each(|lane| lane.page_out(cx));
         if let Some(extras) = &mut self.extras {
