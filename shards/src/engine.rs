@@ -55,8 +55,9 @@ pub fn open(
     config: Config,
 ) -> Result<Vec<Shard>, OpenError> {
     let count = config.doorbells.len() as u16;
+    let space = (0..known_logs).find_map(|id| logs.disk.space(&(logs.dir_of)(LogId(id))).ok());
     let mut logs = open_logs(topology, logs, known_logs.max(count))?;
-    rebalance(topology, &mut logs, count)?;
+    rebalance(topology, &mut logs, count, space.map_or(u64::MAX, |space| space.free_bytes))?;
 
     let mut journals: Vec<Vec<Journal>> = (0..count).map(|_| Vec::new()).collect();
     let mut recovered = Vec::new();

@@ -25,8 +25,12 @@ pub(crate) fn rebalance(
     topology: &Topology,
     logs: &mut [OpenLog],
     shards: u16,
+    free_bytes: u64,
 ) -> Result<(), OpenError> {
-    let moves = plan(topology, logs, shards);
+    // Consumers are what empties a full disk, so it must not stop the start.
+    let has_room = !logs.iter().any(|open| open.log.is_nearly_full());
+    let room_bytes = if has_room { MAX_COPIED_BYTES.min(free_bytes / 4) } else { 0 };
+    let moves = plan(topology, logs, shards, room_bytes);
     if moves.is_empty() {
         return Ok(());
     }
@@ -47,7 +51,7 @@ pub(crate) fn rebalance(
     Ok(())
 }
 
-fn plan(topology: &Topology, logs: &[OpenLog], shards: u16) -> Vec<Move> {
+fn plan(topology: &Topology, logs: &[OpenLog], shards: u16, room_bytes: u64) -> Vec<Move> {
     let mut backlogs = HashMap::<QueueId, Tally>::default();
     for found in logs.iter().flat_map(|log| &log.lanes) {
         *backlogs.entry(found.lane.queue).or_default() += found.tally;
@@ -72,7 +76,7 @@ fn plan(topology: &Topology, logs: &[OpenLog], shards: u16) -> Vec<Move> {
         let bytes = bytes_of(queue.address.id);
         copied_bytes += bytes;
         copied_queues += usize::from(bytes > 0);
-        if copied_bytes > MAX_COPIED_BYTES || copied_queues > MAX_COPIED_QUEUES {
+        if copied_bytes > room_bytes || copied_queues > MAX_COPIED_QUEUES {
             break;
         }
         loads[from] -= 1;

@@ -135,3 +135,23 @@ fn a_disk_that_another_program_fills_loses_nothing_and_publishing_resumes() {
         assert_eq!(Wire::open(&broker).take_numbers("q"), Vec::from_iter(1..12));
     });
 }
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn queues_that_the_disk_has_no_room_to_move_stay_where_they_are() {
+    on_a_small_disk(|_, flags| {
+        let mut broker = Broker::with(&[flags, &["--shards", "1"]].concat());
+        let mut wire = Wire::open(&broker);
+        for queue in Spread::QUEUES {
+            wire.declare(queue);
+            wire.bind(queue, "amq.fanout");
+        }
+        // Stored once now, but once more for each queue that moves.
+        wire.fill_with(to_exchange("amq.fanout", ""), 0..500, PERSISTENT, BODY_BYTES);
+        drop(wire);
+        broker.stop();
+        broker.restart(&[flags, &["--shards", "4"]].concat());
+        let mut wire = Wire::open(&broker);
+        assert!(Spread::QUEUES.iter().all(|queue| wire.take_all(queue) == fresh(0..500)));
+    });
+}
