@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, value_parser};
 
 use crate::broker::Broker;
-use crate::load::{Argument, Exchange, Load};
+use crate::load::{Argument, Exchange, FAR_OFF_MS, Load, Reject, Vary};
 use crate::process::Cpu;
 use crate::run::Settings;
 use crate::scenario::{Kind, Name, Scenario};
@@ -120,6 +120,21 @@ struct Changes {
     /// Measure latency without a rate too, from the time of each write
     #[arg(long)]
     latency: bool,
+    /// Messages that wait in the queue during the run [default: 1,000 in the features group]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    waiting: Option<u64>,
+    /// The property that differs from message to message
+    #[arg(long, value_name = "PROPERTY")]
+    vary: Option<Vary>,
+    /// Reject each message once
+    #[arg(long, value_name = "HOW")]
+    reject: Option<Reject>,
+    /// Poll with basic.get
+    #[arg(long)]
+    get: bool,
+    /// Commit each write, of at most --confirms messages, instead of asking for confirms
+    #[arg(long)]
+    transactions: bool,
 }
 
 fn time(text: &str) -> Result<Duration> {
@@ -158,7 +173,6 @@ impl Changes {
             publishers: self.publishers.unwrap_or(load.publishers),
             consumers: self.consumers.unwrap_or(load.consumers),
             queues: self.queues.unwrap_or(load.queues),
-            sparse: load.sparse,
             size_bytes: self.size.unwrap_or(load.size_bytes),
             headers: self.headers.unwrap_or(load.headers),
             persistent: self.persistent.unwrap_or(load.persistent),
@@ -174,6 +188,13 @@ impl Changes {
             per_write: self.per_write.or(load.per_write),
             window: self.window.or(load.window),
             latency: self.latency || self.rate.is_some() || load.latency,
+            waiting: self.waiting.unwrap_or(load.waiting),
+            vary: self.vary.or(load.vary),
+            reject: self.reject.or(load.reject),
+            dead_letters: load.dead_letters || self.reject == Some(Reject::DeadLetter),
+            get: self.get || load.get,
+            transactions: self.transactions || load.transactions,
+            ..*load
         }
     }
 
@@ -214,7 +235,7 @@ impl Cli {
         );
         let brokers = self.brokers()?;
         let mut scenarios: Vec<_> =
-            self.scenarios.iter().flat_map(|name| name.scenarios()).collect();
+            self.scenarios.iter().flat_map(|name| name.scenarios(self.changes.waiting)).collect();
         let is_alone = scenarios.len() == 1;
         for scenario in &mut scenarios {
             scenario.load = self.changes.apply(&scenario.load);
@@ -246,6 +267,11 @@ impl Cli {
     fn validate(&self, scenario: &Scenario, brokers: &[Broker], is_alone: bool) -> Result<()> {
         let (kind, load) = (scenario.kind, &scenario.load);
         load.validate()?;
+        ensure!(load.waiting == 0 || kind == Kind::Flow, "--waiting is only for timed runs");
+        ensure!(
+            load.vary != Some(Vary::Delay) || load.due_ms != FAR_OFF_MS || load.consumers == 0,
+            "these messages are delayed by an hour: add --consumers 0, or use a delay scenario"
+        );
         ensure!(kind != Kind::Fill || load.consumers == 0, "a fill has no consumers");
         ensure!(
             kind != Kind::Drain || load.consumers > 0 && load.confirms > 0,
@@ -325,12 +351,15 @@ mod tests {
         );
         assert_eq!(load.confirms, 1_000);
         assert_eq!(plan("all").unwrap().scenarios.len(), 17);
+        assert_eq!(plan("features wide").unwrap().scenarios.len(), 36);
     }
 
     #[test]
     fn refuses_what_would_stall_or_mislead() {
         for (arguments, reason) in [
             ("acked --acks 301", "would stall"),
+            ("--waiting 5", "only a prefetch"),
+            ("plain --count 5", "does not go with"),
             ("--prefetch 5", "no effect"),
             ("--consumers 0", "add --confirms"),
             ("small --backlog b", "only for the fill and drain"),

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use crate::broker::Broker;
 use crate::load::{Arguments, Exchange};
+use crate::scenario::Operation;
 use crate::stamp::Stamp;
 use crate::topology::Topology;
 
@@ -22,13 +23,22 @@ pub trait Client: Sized {
     fn connect(broker: &Broker) -> Result<Self>;
     /// The name and version that the broker gives itself.
     fn product(&self) -> &str;
-    fn declare_exchange(&mut self, name: &str, kind: Exchange) -> Result<()>;
+    fn declare_exchange(&mut self, name: &str, kind: Exchange, arguments: &Arguments)
+    -> Result<()>;
     /// Returns the number of messages in the queue.
     fn declare_queue(&mut self, name: &str, arguments: &Arguments) -> Result<u64>;
     fn bind(&mut self, queue: &str, exchange: &str, kind: Exchange, key: &str) -> Result<()>;
     fn delete_queue(&mut self, name: &str) -> Result<()>;
     fn delete_exchange(&mut self, name: &str) -> Result<()>;
     fn close(self) -> Result<()>;
+    /// Does `operation` and waits for its end, for as long as `goes_on` says so. The topology is declared.
+    fn repeat(
+        &mut self,
+        broker: &Broker,
+        topology: &Topology,
+        operation: Operation,
+        goes_on: impl FnMut() -> bool,
+    ) -> Result<()>;
     fn into_sender(self, topology: &Topology, publisher: u16) -> Result<(TcpStream, Self::Sender)>;
     /// The subscriptions are the receiver's first output, so that no delivery comes before the clock starts.
     fn into_receiver(

@@ -10,16 +10,56 @@ use serde::Serialize;
 
 const WINDOW_DELIVERIES: u64 = 100_000;
 const WINDOW_BYTES: u64 = 64 << 20;
+pub const HOUR_MS: u64 = 3_600_000;
+pub const FAR_OFF_MS: (u64, u64) = (HOUR_MS, 2 * HOUR_MS);
+pub const MAX_LENGTH: &str = "x-max-length";
 const MAX_KEYS: u64 = 10_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Exchange {
     Default,
     Direct,
     Fanout,
     Topic,
     Headers,
+    /// A direct exchange that routes by the CC header alone
+    Cc,
+    /// An exchange without bindings, whose alternate is a direct one
+    Alternate,
+    ConsistentHash,
+    /// An x-delayed-message exchange that routes as a direct one
+    Delayed,
+}
+
+/// The property that differs from message to message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Vary {
+    Priority,
+    Expiration,
+    Delay,
+    MessageId,
+}
+
+/// What consumers do with a message's first delivery, which then does not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reject {
+    Requeue,
+    DeadLetter,
+}
+
+/// How the messages that wait take part in a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backlog {
+    /// They are the head of the stream, and consumers stay that far behind.
+    InLine,
+    /// They are not due for an hour, and the stream passes them.
+    Parked,
+    /// They are the whole stream, and fall due from this time of the run on.
+    DueAtMs(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -61,6 +101,18 @@ pub struct Load {
     /// The most deliveries that publishers may be ahead of consumers; `None` derives it from the size.
     pub window: Option<u64>,
     pub latency: bool,
+    pub waiting: u64,
+    pub backlog: Backlog,
+    pub vary: Option<Vary>,
+    /// The least and the greatest expiration or delay.
+    pub due_ms: (u64, u64),
+    /// Each queue dead-letters into a second one, whose deliveries are those that count.
+    pub dead_letters: bool,
+    pub reject: Option<Reject>,
+    /// Consumers poll with basic.get.
+    pub get: bool,
+    /// A commit stands for the confirms of each write.
+    pub transactions: bool,
 }
 
 impl Default for Load {
@@ -85,6 +137,14 @@ impl Default for Load {
             per_write: None,
             window: None,
             latency: false,
+            waiting: 0,
+            backlog: Backlog::InLine,
+            vary: None,
+            due_ms: FAR_OFF_MS,
+            dead_letters: false,
+            reject: None,
+            get: false,
+            transactions: false,
         }
     }
 }
@@ -122,17 +182,86 @@ impl Load {
             "a run without consumers counts confirms: add --confirms"
         );
         ensure!(
-            self.keys == 1 || self.exchange == Exchange::Topic,
-            "--keys needs --exchange topic"
+            self.keys == 1 || matches!(self.exchange, Exchange::Topic | Exchange::ConsistentHash),
+            "--keys needs --exchange topic or consistent-hash"
         );
         ensure!(
-            self.bindings == 1 || !matches!(self.exchange, Exchange::Default | Exchange::Fanout),
+            self.bindings == 1
+                || !matches!(
+                    self.exchange,
+                    Exchange::Default | Exchange::Fanout | Exchange::ConsistentHash
+                ),
             "--bindings needs --exchange direct, topic or headers"
         );
         let keys =
             u64::from(self.keys.max(self.bindings)) * u64::from(self.queues.max(self.publishers));
         ensure!(keys <= MAX_KEYS, "{keys} routing keys in all is above the limit of {MAX_KEYS}");
+        self.validate_features()
+    }
+
+    fn validate_features(&self) -> Result<()> {
+        ensure!(
+            self.queues == 1
+                || self.waiting == 0 && !self.get && self.exchange != Exchange::ConsistentHash,
+            "--waiting, --get and --exchange consistent-hash need a single queue"
+        );
+        ensure!(
+            self.waiting == 0 || self.count.is_none() && !self.latency,
+            "--waiting does not go with --count, --rate or --latency"
+        );
+        ensure!(
+            self.lead() == 0 || self.consumers == 0 || self.prefetch > 0,
+            "only a prefetch keeps messages waiting: add --acks and --prefetch"
+        );
+        ensure!(
+            self.reject.is_none() || self.ack_every > 0 && !self.get,
+            "--reject needs --acks, and does not go with --get"
+        );
+        ensure!(!self.get || self.prefetch == 0, "--prefetch has no effect with --get");
+        ensure!(
+            !self.transactions || self.confirms > 0,
+            "--transactions needs --confirms for their size"
+        );
+        ensure!(
+            self.vary != Some(Vary::Delay) || self.exchange == Exchange::Delayed,
+            "--vary delay needs --exchange delayed"
+        );
         Ok(())
+    }
+
+    /// Whether a correct broker may deliver one publisher's messages out of order.
+    pub fn reorders(&self) -> bool {
+        match self.vary {
+            Some(Vary::Priority | Vary::Delay) => true,
+            Some(Vary::Expiration) if self.dead_letters => true,
+            _ => self.reject == Some(Reject::Requeue),
+        }
+    }
+
+    /// How many of `published` messages the queues hold when nobody consumes.
+    pub fn kept(&self, published: u64) -> u64 {
+        match self.queue_arguments.get(MAX_LENGTH) {
+            _ if self.vary == Some(Vary::Delay) => 0,
+            Some(&Argument::Integer(limit)) => (published * self.copies())
+                .min(limit.unsigned_abs().saturating_mul(self.queues.into())),
+            _ => published * self.copies(),
+        }
+    }
+
+    /// How many messages of its stream `publisher` has left in the queue before the run.
+    pub fn head_start(&self, publisher: u16) -> u64 {
+        let in_line = if self.backlog == Backlog::InLine { self.waiting } else { 0 };
+        share(in_line, publisher.into(), self.publishers.into())
+    }
+
+    /// How far consumers stay behind publishers: the messages that wait, and all that may be on their way.
+    pub fn lead(&self) -> u64 {
+        if self.head_start(0) == 0 {
+            return 0;
+        }
+        self.waiting
+            + u64::from(self.prefetch) * u64::from(self.consumers)
+            + u64::from(self.confirms) * u64::from(self.publishers)
     }
 
     pub fn lanes(&self, publisher: u16) -> Vec<Lane> {

@@ -15,6 +15,7 @@ mod run;
 mod scenario;
 mod stamp;
 mod topology;
+mod vary;
 
 use std::fs::{self, File};
 use std::io::{self, Write};

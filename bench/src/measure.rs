@@ -8,17 +8,21 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
 use crate::broker::Broker;
+use crate::check::Faults;
 use crate::cli::{Plan, QUEUE_TYPE};
 use crate::client::Client;
-use crate::load::{Argument, Load};
+use crate::load::{Argument, Backlog, FAR_OFF_MS, Load};
 use crate::report::{Measure, Sample};
 use crate::run::{Outcome, Run, Source};
-use crate::scenario::{Kind, Scenario};
+use crate::scenario::{Kind, Operation, Scenario};
 use crate::topology::Topology;
 use crate::{interrupt, process};
 
 /// Time for a broker to finish work that it does after it has answered.
 const SETTLE: Duration = Duration::from_secs(1);
+
+/// For a fill that is not timed.
+const FILL_CONFIRMS: u32 = 20_000;
 
 pub struct Trial<'a> {
     pub plan: &'a Plan,
@@ -37,6 +41,8 @@ impl Trial<'_> {
         }
         self.progress.set_message("setting up");
         match scenario.kind {
+            Kind::Flow if load.waiting > 0 => self.flow_with_backlog::<C>(load),
+            Kind::Repeat(operation) => self.repeat::<C>(load, operation),
             Kind::Flow => self.flow::<C>([load].into_iter().chain(scenario.background.clone())),
             Kind::Fill => self.fill::<C>(load),
             Kind::Drain => self.drain::<C>(load),
@@ -50,6 +56,49 @@ impl Trial<'_> {
         let topologies: Vec<_> = loads.map(|load| Topology::new(load, None)).collect();
         let outcome = self.publish::<C>(&topologies);
         self.clean_up::<C, _>(&topologies, outcome).map(Sample::from)
+    }
+
+    fn flow_with_backlog<C: Client>(&self, load: Load) -> Result<Sample> {
+        let confirms = load.confirms.max(FILL_CONFIRMS);
+        let all = Load { count: Some(load.waiting), waiting: 0, confirms, ..load.clone() };
+        if matches!(load.backlog, Backlog::DueAtMs(_)) {
+            return self.flow::<C>(
+                [Load { window: Some(load.waiting * u64::from(load.publishers)), ..all }]
+                    .into_iter(),
+            );
+        }
+        let is_parked = load.backlog == Backlog::Parked;
+        let due_ms = if is_parked { FAR_OFF_MS } else { load.due_ms };
+        let fill = Load { consumers: 0, due_ms, ..all };
+        let backlog = [Topology::new(fill, None)];
+        let parked = backlog[0].load.kept(load.waiting);
+        let stream = [Topology { load, name: backlog[0].name.clone() }];
+        let fill_and_flow = || {
+            let faults = self.publish::<C>(&backlog)?.faults;
+            let mut outcome = self.publish::<C>(&stream)?;
+            outcome.faults += faults;
+            if is_parked {
+                outcome.faults += self.check_stored::<C>(&backlog[0], parked)?;
+            }
+            Ok(outcome)
+        };
+        self.clean_up::<C, _>(&stream, fill_and_flow()).map(Sample::from)
+    }
+
+    fn repeat<C: Client>(&self, load: Load, operation: Operation) -> Result<Sample> {
+        let count = footprint_count(&load);
+        self.with_queues::<C>(Load { count: Some(1), ..load }, |topology, client| {
+            topology.declare(client)?;
+            let (mut times, mut turns) = (None, 0..count);
+            client.repeat(self.broker, topology, operation, || {
+                let now = Instant::now();
+                times.get_or_insert((now, now)).1 = now;
+                turns.next().is_some() && !interrupt::requested()
+            })?;
+            interrupt::check()?;
+            let (start, end) = times.expect("the client asks at least once");
+            Ok(Sample::of(Measure::Operations, f64::from(count) / (end - start).as_secs_f64()))
+        })
     }
 
     fn fill<C: Client>(&self, load: Load) -> Result<Sample> {
@@ -141,22 +190,26 @@ impl Trial<'_> {
         })?;
         let mut outcome = self.run::<C>(topologies, Source::Publishers)?;
         if topologies[0].load.consumers == 0 {
-            let expected = outcome.published * topologies[0].load.copies();
-            let stored =
-                self.with_client(|client: &mut C| self.stored(client, &topologies[0], expected))?;
-            outcome.faults.lost += expected.saturating_sub(stored);
-            outcome.faults.duplicated += stored.saturating_sub(expected);
+            let expected = topologies[0].load.kept(outcome.published);
+            outcome.faults += self.check_stored::<C>(&topologies[0], expected)?;
         }
         Ok(outcome)
+    }
+
+    fn check_stored<C: Client>(&self, topology: &Topology, expected: u64) -> Result<Faults> {
+        let stored = self.with_client(|client: &mut C| self.stored(client, topology, expected))?;
+        Ok(Faults {
+            lost: expected.saturating_sub(stored),
+            duplicated: stored.saturating_sub(expected),
+            ..Faults::default()
+        })
     }
 
     /// How many messages the queues hold. A broker's count may lag behind its confirms, so it gets time to catch up.
     fn stored(&self, client: &mut impl Client, topology: &Topology, expected: u64) -> Result<u64> {
         let deadline = Instant::now() + self.broker.timeout;
         loop {
-            let depth = |queue| {
-                client.declare_queue(&topology.queue(queue), &topology.load.queue_arguments)
-            };
+            let depth = |queue| topology.declare_queue(client, queue);
             let stored = (0..topology.load.queues).map(depth).sum::<Result<u64>>()?;
             if stored >= expected || Instant::now() >= deadline {
                 return Ok(stored);

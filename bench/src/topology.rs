@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::client::Client;
 use crate::interrupt;
-use crate::load::{Exchange, Load};
+use crate::load::{Argument, Arguments, Exchange, Load};
 
 pub struct Topology {
     pub load: Load,
@@ -20,6 +20,10 @@ fn padded(number: u32, count: u32) -> String {
     format!("{number:0width$}", width = (count - 1).to_string().len())
 }
 
+fn text(name: &str, value: &str) -> (String, Argument) {
+    (name.to_owned(), Argument::Text(value.to_owned()))
+}
+
 impl Topology {
     /// Without a label, takes a random one, so that runs never meet each other's messages.
     pub fn new(load: Load, label: Option<&str>) -> Self {
@@ -29,6 +33,47 @@ impl Topology {
 
     pub fn queue(&self, queue: u16) -> String {
         format!("{}.{}", self.name, padded(queue.into(), self.load.queues.into()))
+    }
+
+    /// The queue whose deliveries count.
+    pub fn consumed_queue(&self, queue: u16) -> String {
+        self.queue(queue) + if self.load.dead_letters { ".dead" } else { "" }
+    }
+
+    /// The exchange that has the bindings.
+    fn bound_exchange(&self) -> String {
+        self.name.clone()
+            + if self.load.exchange == Exchange::Alternate { ".alternate" } else { "" }
+    }
+
+    /// Returns the number of messages in the queue.
+    pub fn declare_queue(&self, client: &mut impl Client, queue: u16) -> Result<u64> {
+        let mut arguments = self.load.queue_arguments.clone();
+        if self.load.dead_letters {
+            let target = self.consumed_queue(queue);
+            client.declare_queue(&target, &Arguments::new())?;
+            arguments.extend([
+                text("x-dead-letter-exchange", ""),
+                text("x-dead-letter-routing-key", &target),
+            ]);
+        }
+        client.declare_queue(&self.queue(queue), &arguments)
+    }
+
+    fn declare_exchanges(&self, client: &mut impl Client) -> Result<()> {
+        let argument = match self.load.exchange {
+            Exchange::Delayed => Some(text("x-delayed-type", "direct")),
+            Exchange::Alternate => {
+                client.declare_exchange(
+                    &self.bound_exchange(),
+                    Exchange::Direct,
+                    &Arguments::new(),
+                )?;
+                Some(text("alternate-exchange", &self.bound_exchange()))
+            }
+            _ => None,
+        };
+        client.declare_exchange(&self.name, self.load.exchange, &argument.into_iter().collect())
     }
 
     fn route(&self, queue: u16, binding: u32) -> String {
@@ -44,6 +89,7 @@ impl Topology {
         match self.load.exchange {
             Exchange::Topic if binding.is_multiple_of(2) => format!("{route}.*.event"),
             Exchange::Topic => format!("{route}.#"),
+            Exchange::ConsistentHash => "1".to_owned(),
             _ => route,
         }
     }
@@ -55,12 +101,12 @@ impl Topology {
         let key = |queue, index| match load.exchange {
             Exchange::Default => self.queue(queue),
             Exchange::Fanout => String::new(),
-            Exchange::Direct | Exchange::Headers => self.route(queue, index),
-            Exchange::Topic => format!(
+            Exchange::Topic | Exchange::ConsistentHash => format!(
                 "{}.k{}.event",
                 self.route(queue, index % load.bindings),
                 padded(index, count)
             ),
+            _ => self.route(queue, index),
         };
         let lanes = load.lanes(publisher);
         (0..count)
@@ -72,15 +118,20 @@ impl Topology {
         let load = &self.load;
         let bindings = if load.exchange == Exchange::Default { 0 } else { load.bindings };
         if bindings > 0 {
-            client.declare_exchange(&self.name, load.exchange)?;
+            self.declare_exchanges(client)?;
         }
         for queue in 0..load.queues {
             interrupt::check()?;
             let name = self.queue(queue);
-            client.declare_queue(&name, &load.queue_arguments)?;
+            self.declare_queue(client, queue)?;
             for binding in 0..bindings {
                 interrupt::check()?;
-                client.bind(&name, &self.name, load.exchange, &self.binding_key(queue, binding))?;
+                client.bind(
+                    &name,
+                    &self.bound_exchange(),
+                    load.exchange,
+                    &self.binding_key(queue, binding),
+                )?;
             }
         }
         Ok(())
@@ -89,7 +140,7 @@ impl Topology {
     /// Refuses to go on if an earlier run left messages under this name.
     pub fn ensure_unused(&self, client: &mut impl Client) -> Result<()> {
         let name = self.queue(0);
-        let depth = client.declare_queue(&name, &self.load.queue_arguments)?;
+        let depth = self.declare_queue(client, 0)?;
         ensure!(
             depth == 0,
             "queue {name} already holds {depth} messages: drain it, or choose another --backlog"
@@ -99,6 +150,13 @@ impl Topology {
 
     pub fn delete(&self, client: &mut impl Client) -> Result<()> {
         (0..self.load.queues).try_for_each(|queue| client.delete_queue(&self.queue(queue)))?;
+        if self.load.dead_letters {
+            (0..self.load.queues)
+                .try_for_each(|queue| client.delete_queue(&self.consumed_queue(queue)))?;
+        }
+        if self.load.exchange == Exchange::Alternate {
+            client.delete_exchange(&self.bound_exchange())?;
+        }
         if self.load.exchange != Exchange::Default {
             client.delete_exchange(&self.name)?;
         }

@@ -1,6 +1,6 @@
 //! Frames: split in place for the hot path, and through `amq-protocol` for everything else.
 
-use amq_protocol::frame::{AMQPFrame, WriteContext, gen_frame, parse_frame};
+use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame, parse_frame};
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
 use anyhow::{Error, Result, anyhow, ensure};
 
@@ -18,7 +18,10 @@ pub const PREFIX_BYTES: usize = 7;
 pub const OVERHEAD_BYTES: usize = PREFIX_BYTES + 1;
 
 pub const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
+pub const BASIC_GET_OK: [u8; 4] = [0, 60, 0, 71];
 pub const BASIC_ACK: [u8; 4] = [0, 60, 0, 80];
+pub const BASIC_REJECT: [u8; 4] = [0, 60, 0, 90];
+pub const TX_COMMIT_OK: [u8; 4] = [0, 90, 0, 21];
 
 pub struct Frame<'a> {
     pub kind: u8,
@@ -57,6 +60,29 @@ pub fn encode(frame: &AMQPFrame) -> Result<Vec<u8>> {
 pub fn encode_method(method: AMQPClass) -> Result<Vec<u8>> {
     let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
     encode(&AMQPFrame::Method(channel, method))
+}
+
+/// The frames of one message, and where its body starts.
+pub fn encode_message(
+    publish: basic::Publish,
+    properties: basic::AMQPProperties,
+    body: &[u8],
+    frame_max: usize,
+) -> Result<(Vec<u8>, usize)> {
+    let header =
+        AMQPContentHeader { class_id: basic::CLASS_ID, body_size: body.len() as u64, properties };
+    let header = encode(&AMQPFrame::Header(CHANNEL, header))?;
+    ensure!(
+        header.len() <= frame_max,
+        "the headers do not fit the broker's frame_max of {frame_max}"
+    );
+    let mut message = encode_method(AMQPClass::Basic(basic::AMQPMethod::Publish(publish)))?;
+    message.extend(header);
+    let body_offset = message.len() + PREFIX_BYTES;
+    for part in body.chunks(frame_max - OVERHEAD_BYTES) {
+        message.extend(encode(&AMQPFrame::Body(CHANNEL, part.to_vec()))?);
+    }
+    Ok((message, body_offset))
 }
 
 pub fn goodbye() -> AMQPClass {

@@ -1,19 +1,16 @@
 //! The AMQP 0-9-1 client: the handshake and control methods here, the hot paths in `sender` and `receiver`.
 
-mod frame;
-mod receiver;
-mod sender;
-
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue};
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use crate::broker::Broker;
 use crate::client::{Client, MAX_FRAME_BYTES};
 use crate::load::{Argument, Arguments, Exchange};
+use crate::scenario::Operation;
 use crate::topology::Topology;
 
 const MIN_FRAME_BYTES: usize = 4096;
@@ -38,6 +35,12 @@ macro_rules! call {
             .and_then(|()| expect!($client, $class, $module::$answer))
     };
 }
+
+// These follow the macros, which they may use.
+mod frame;
+mod operations;
+mod receiver;
+mod sender;
 
 /// Reads exactly one frame at a time, so that nothing is left in a buffer when the socket is handed over.
 pub struct Amqp091 {
@@ -68,6 +71,15 @@ fn table<'a>(entries: impl IntoIterator<Item = (&'a str, AMQPValue)>) -> FieldTa
     table
 }
 
+fn argument_table(arguments: &Arguments) -> FieldTable {
+    let value = |argument: &Argument| match argument {
+        Argument::Boolean(value) => AMQPValue::Boolean(*value),
+        Argument::Integer(value) => AMQPValue::LongLongInt(*value),
+        Argument::Text(value) => text(value),
+    };
+    table(arguments.iter().map(|(name, argument)| (name.as_str(), value(argument))))
+}
+
 impl Amqp091 {
     fn send(&mut self, method: AMQPClass) -> Result<()> {
         self.stream.write_all(&frame::encode_method(method)?).map_err(explain)
@@ -75,12 +87,16 @@ impl Amqp091 {
 
     /// Heartbeats are tuned off, so anything but a method is an error here.
     fn receive(&mut self) -> Result<AMQPClass> {
+        frame::decode_method(&self.receive_frame()?)
+    }
+
+    fn receive_frame(&mut self) -> Result<Vec<u8>> {
         let mut prefix = [0; frame::PREFIX_BYTES];
         self.stream.read_exact(&mut prefix).map_err(explain)?;
         let mut bytes = prefix.to_vec();
         bytes.resize(frame::length(&prefix)?, 0);
         self.stream.read_exact(&mut bytes[prefix.len()..]).map_err(explain)?;
-        frame::decode_method(&bytes)
+        Ok(bytes)
     }
 
     fn greet(&mut self) -> Result<()> {
@@ -145,9 +161,16 @@ impl Client for Amqp091 {
         &self.product
     }
 
-    fn declare_exchange(&mut self, name: &str, kind: Exchange) -> Result<()> {
+    fn declare_exchange(
+        &mut self,
+        name: &str,
+        kind: Exchange,
+        arguments: &Arguments,
+    ) -> Result<()> {
         let kind = match kind {
-            Exchange::Default | Exchange::Direct => "direct",
+            Exchange::Default | Exchange::Direct | Exchange::Cc | Exchange::Alternate => "direct",
+            Exchange::ConsistentHash => "x-consistent-hash",
+            Exchange::Delayed => "x-delayed-message",
             Exchange::Fanout => "fanout",
             Exchange::Topic => "topic",
             Exchange::Headers => "headers",
@@ -156,19 +179,14 @@ impl Client for Amqp091 {
             exchange: name.into(),
             kind: kind.into(),
             durable: true,
+            arguments: argument_table(arguments),
             ..<_>::default()
         };
         call!(self, Exchange, exchange::Declare(declare) -> DeclareOk).map(drop)
     }
 
     fn declare_queue(&mut self, name: &str, arguments: &Arguments) -> Result<u64> {
-        let value = |argument: &Argument| match argument {
-            Argument::Boolean(value) => AMQPValue::Boolean(*value),
-            Argument::Integer(value) => AMQPValue::LongLongInt(*value),
-            Argument::Text(value) => text(value),
-        };
-        let arguments =
-            table(arguments.iter().map(|(name, argument)| (name.as_str(), value(argument))));
+        let arguments = argument_table(arguments);
         let declare =
             queue::Declare { queue: name.into(), durable: true, arguments, ..<_>::default() };
         Ok(call!(self, Queue, queue::Declare(declare) -> DeclareOk)?.message_count.into())
@@ -201,12 +219,40 @@ impl Client for Amqp091 {
         expect!(self, Connection, connection::CloseOk).map(drop)
     }
 
+    fn repeat(
+        &mut self,
+        broker: &Broker,
+        topology: &Topology,
+        operation: Operation,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Result<()> {
+        let mut responder = match operation {
+            Operation::Request => Some(self.prepare_requests(broker, topology)?),
+            _ => None,
+        };
+        let mut number = 0;
+        while goes_on() {
+            match operation {
+                Operation::Connection => Self::connect(broker)?.close()?,
+                Operation::Channel => self.reopen_channel()?,
+                Operation::ExclusiveQueue => self.use_exclusive_queue()?,
+                Operation::Request => {
+                    self.request(responder.as_mut().expect("it was prepared"), topology, number)?
+                }
+            }
+            number += 1;
+        }
+        responder.map_or(Ok(()), Self::close)
+    }
+
     fn into_sender(
         mut self,
         topology: &Topology,
         publisher: u16,
     ) -> Result<(TcpStream, Self::Sender)> {
-        if topology.load.confirms > 0 {
+        if topology.load.transactions {
+            call!(self, Tx, tx::Select(tx::Select {}) -> SelectOk)?;
+        } else if topology.load.confirms > 0 {
             call!(self, Confirm, confirm::Select(confirm::Select { nowait: false }) -> SelectOk)?;
         }
         Ok((self.stream, sender::Sender::new(topology, publisher, self.frame_max)?))

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::frame::{self, CHANNEL, Frame};
 use crate::client::{self, Link};
+use crate::load::Reject;
 use crate::stamp::{STAMP_BYTES, Stamp};
 use crate::topology::Topology;
 
@@ -14,6 +15,11 @@ pub struct Receiver {
     size_bytes: usize,
     ack_every: u16,
     unacked: u16,
+    /// The last delivery that was not rejected.
+    kept_tag: u64,
+    reject: Option<Reject>,
+    /// The basic.get that follows each answer to one, or nothing.
+    get: Vec<u8>,
     /// The delivery that the last input ended in.
     partial: Delivery,
     is_closed: bool,
@@ -24,6 +30,7 @@ struct Delivery {
     awaits: Awaits,
     subscription: usize,
     tag: u64,
+    is_rejected: bool,
     body_bytes: usize,
     stamp: [u8; STAMP_BYTES],
 }
@@ -36,9 +43,9 @@ enum Awaits {
     Body,
 }
 
-/// The subscription and delivery tag in the fields of a basic.deliver. A consumer tag is the subscription's number.
+/// The subscription, delivery tag and redelivered flag of a basic.deliver. A consumer tag is the subscription's number.
 #[inline(always)]
-fn parse_tags(fields: &[u8]) -> Option<(usize, u64)> {
+fn parse_tags(fields: &[u8]) -> Option<(usize, u64, bool)> {
     let (&length, rest) = fields.split_first()?;
     let (digits, rest) = rest.split_at_checked(length.into())?;
     let add_digit = |number: usize, digit: &u8| {
@@ -48,7 +55,7 @@ fn parse_tags(fields: &[u8]) -> Option<(usize, u64)> {
         [digit] => add_digit(0, digit),
         _ => digits.iter().fold(0, add_digit),
     };
-    Some((subscription, u64::from_be_bytes(*rest.first_chunk()?)))
+    Some((subscription, u64::from_be_bytes(*rest.first_chunk()?), rest.get(8)? & 1 == 1))
 }
 
 #[inline(always)]
@@ -67,16 +74,34 @@ impl Receiver {
     pub fn new(topology: &Topology, consumer: u16) -> Result<Self> {
         let load = &topology.load;
         let queues = load.subscriptions(consumer);
-        let mut output = Vec::new();
-        for (subscription, &queue) in queues.iter().enumerate() {
-            output.extend(frame::encode_method(AMQPClass::Basic(basic::AMQPMethod::Consume(
-                basic::Consume {
-                    queue: topology.queue(queue).into(),
-                    consumer_tag: subscription.to_string().into(),
-                    no_ack: load.ack_every == 0,
-                    ..<_>::default()
-                },
-            )))?);
+        let no_ack = load.ack_every == 0;
+        let encode = |method| frame::encode_method(AMQPClass::Basic(method));
+        let consume = |queue: String, tag: usize| {
+            let (queue, consumer_tag) = (queue.into(), tag.to_string().into());
+            encode(basic::AMQPMethod::Consume(basic::Consume {
+                queue,
+                consumer_tag,
+                no_ack,
+                ..<_>::default()
+            }))
+        };
+        let (mut output, mut get) = (Vec::new(), Vec::new());
+        if load.reject == Some(Reject::DeadLetter) {
+            // Their tags follow those of the subscriptions that count.
+            for (tag, &queue) in (queues.len()..).zip(&queues) {
+                output.extend(consume(topology.queue(queue), tag)?);
+            }
+            // With a prefetch of its own, the second queue could come to hold the backlog.
+            output.extend(encode(basic::AMQPMethod::Qos(basic::Qos::default()))?);
+        }
+        for (tag, &queue) in queues.iter().enumerate() {
+            let queue = topology.consumed_queue(queue);
+            if load.get {
+                get = encode(basic::AMQPMethod::Get(basic::Get { queue: queue.into(), no_ack }))?;
+                output.extend(&get);
+            } else {
+                output.extend(consume(queue, tag)?);
+            }
         }
         Ok(Self {
             output,
@@ -84,6 +109,9 @@ impl Receiver {
             size_bytes: load.size_bytes as usize,
             ack_every: load.ack_every,
             unacked: 0,
+            kept_tag: 0,
+            reject: load.reject,
+            get,
             partial: Delivery::default(),
             is_closed: false,
         })
@@ -94,11 +122,27 @@ impl Receiver {
     fn accept(&mut self, delivery: &mut Delivery, frame: &Frame) -> Result<bool> {
         match (delivery.awaits, frame.kind) {
             (Awaits::Method, frame::METHOD) if frame.payload.starts_with(&frame::BASIC_DELIVER) => {
-                let tags =
-                    parse_tags(&frame.payload[4..]).filter(|tags| tags.0 < self.subscriptions);
-                (delivery.subscription, delivery.tag) =
-                    tags.context("the broker sent a malformed basic.deliver")?;
+                let malformed = "the broker sent a malformed basic.deliver";
+                let is_redelivered;
+                (delivery.subscription, delivery.tag, is_redelivered) =
+                    parse_tags(&frame.payload[4..]).context(malformed)?;
+                delivery.is_rejected = match self.reject {
+                    None => false,
+                    Some(Reject::Requeue) => !is_redelivered,
+                    Some(Reject::DeadLetter) => delivery.subscription >= self.subscriptions,
+                };
+                ensure!(
+                    delivery.is_rejected || delivery.subscription < self.subscriptions,
+                    malformed
+                );
                 delivery.awaits = Awaits::Header;
+            }
+            (Awaits::Method, frame::METHOD) if frame.payload.starts_with(&frame::BASIC_GET_OK) => {
+                let tag = frame.payload[4..]
+                    .first_chunk()
+                    .context("the broker sent a malformed basic.get-ok")?;
+                (delivery.tag, delivery.awaits) = (u64::from_be_bytes(*tag), Awaits::Header);
+                self.output.extend(&self.get);
             }
             (Awaits::Header, frame::HEADER) => {
                 let (size, sent) = (parse_body_size(frame.payload).unwrap_or(0), self.size_bytes);
@@ -141,41 +185,27 @@ impl Receiver {
             _ if awaits != Awaits::Method => {
                 bail!("the broker sent a method in the middle of a message")
             }
-            AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(_)) => {}
+            AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(_) | basic::AMQPMethod::QosOk(_)) => {}
+            AMQPClass::Basic(basic::AMQPMethod::GetEmpty(_)) => self.output.extend(&self.get),
             method => return Err(frame::unexpected(&method)),
         }
         Ok(())
     }
 
+    /// Adds a basic.ack or a basic.reject, which have one layout.
     #[inline(always)]
-    fn acknowledge(&mut self, tag: u64) {
-        let mut ack = [
-            frame::METHOD,
-            0,
-            CHANNEL as u8,
-            0,
-            0,
-            0,
-            13,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            0,
-            frame::END,
-        ];
-        ack[7..11].copy_from_slice(&frame::BASIC_ACK);
-        ack[11..19].copy_from_slice(&tag.to_be_bytes());
-        ack[19] = u8::from(self.ack_every > 1);
-        self.output.extend_from_slice(&ack);
+    fn settle(&mut self, method: [u8; 4], tag: u64, flag: bool) {
+        let mut bytes = [frame::END; 21];
+        bytes[..7].copy_from_slice(&[frame::METHOD, 0, CHANNEL as u8, 0, 0, 0, 13]);
+        bytes[7..11].copy_from_slice(&method);
+        bytes[11..19].copy_from_slice(&tag.to_be_bytes());
+        bytes[19] = flag.into();
+        self.output.extend_from_slice(&bytes);
+    }
+
+    #[inline(always)]
+    fn acknowledge(&mut self) {
+        self.settle(frame::BASIC_ACK, self.kept_tag, self.ack_every > 1);
         self.unacked = 0;
     }
 }
@@ -191,10 +221,10 @@ impl Link for Receiver {
 
     fn close(&mut self) {
         if self.unacked > 0 {
-            self.acknowledge(self.partial.tag);
+            self.acknowledge();
         }
         // Nothing may follow connection.close.
-        self.ack_every = 0;
+        (self.ack_every, self.reject, self.get) = (0, None, Vec::new());
         self.output
             .extend(frame::encode_method(frame::goodbye()).expect("a constant method encodes"));
     }
@@ -213,11 +243,19 @@ impl client::Receiver for Receiver {
             if !self.accept(&mut delivery, &frame)? {
                 continue;
             }
+            if delivery.is_rejected {
+                self.settle(
+                    frame::BASIC_REJECT,
+                    delivery.tag,
+                    self.reject == Some(Reject::Requeue),
+                );
+                continue;
+            }
             deliver(delivery.subscription, Stamp::from_bytes(delivery.stamp));
             if self.ack_every > 0 {
-                self.unacked += 1;
+                (self.unacked, self.kept_tag) = (self.unacked + 1, delivery.tag);
                 if self.unacked == self.ack_every {
-                    self.acknowledge(delivery.tag);
+                    self.acknowledge();
                 }
             }
         }

@@ -1,17 +1,19 @@
-//! Publishing. A batch of messages is encoded once; sending it again only patches the stamps and routing keys.
+//! Publishing. A batch of messages is encoded once; sending it again only patches the stamps, the routing keys and the
+//! property that varies.
 
 use std::ops::Range;
 
-use amq_protocol::frame::{AMQPContentHeader, AMQPFrame};
-use amq_protocol::protocol::{AMQPClass, basic};
-use anyhow::{Context, Result, ensure};
+use amq_protocol::protocol::{AMQPClass, basic, tx};
+use amq_protocol::types::AMQPValue;
+use anyhow::{Context, Result};
 
-use super::frame::{self, CHANNEL};
+use super::frame;
 use super::{ROUTE_HEADER, table, text};
 use crate::client::{self, Link};
-use crate::load::Exchange;
+use crate::load::{Exchange, Load, Vary};
 use crate::stamp::{STAMP_BYTES, Stamp};
 use crate::topology::Topology;
+use crate::vary;
 
 /// Large enough to hide the cost of a write, small enough to stay in a core's cache.
 const BATCH_BYTES: usize = 128 << 10;
@@ -22,6 +24,13 @@ pub struct Sender {
     message_bytes: usize,
     stamp_offset: usize,
     keys: Option<Keys>,
+    load: Load,
+    /// Where the property that varies lies in a message.
+    varied: Range<usize>,
+    /// The length of the tx.commit that ends the batch, or 0.
+    commit_bytes: usize,
+    sent: u64,
+    is_committing: bool,
     is_closed: bool,
 }
 
@@ -32,8 +41,13 @@ struct Keys {
     place: Range<usize>,
 }
 
-/// One message, and where its body starts.
-fn template(topology: &Topology, key: &str, frame_max: usize) -> Result<(Vec<u8>, usize)> {
+/// One message, and where its body starts. Each byte of the property that varies is `filler`.
+fn template(
+    topology: &Topology,
+    key: &str,
+    filler: u8,
+    frame_max: usize,
+) -> Result<(Vec<u8>, usize)> {
     let load = &topology.load;
     let mut publish = basic::Publish::default();
     if load.exchange != Exchange::Default {
@@ -44,67 +58,70 @@ fn template(topology: &Topology, key: &str, frame_max: usize) -> Result<(Vec<u8>
         names.iter().map(|name| (name.as_str(), text("some value"))).collect();
     match load.exchange {
         Exchange::Headers => headers.push((ROUTE_HEADER, text(key))),
+        Exchange::Cc => headers.push(("CC", AMQPValue::FieldArray(vec![text(key)].into()))),
         _ => publish.routing_key = key.into(),
     }
     let mut properties = basic::AMQPProperties::default();
+    let filled = |length| char::from(filler).to_string().repeat(length).into();
+    match load.vary {
+        Some(Vary::Priority) => properties = properties.with_priority(filler),
+        Some(Vary::Expiration) => {
+            properties = properties.with_expiration(filled(vary::EXPIRATION_DIGITS))
+        }
+        Some(Vary::MessageId) => {
+            properties = properties.with_message_id(filled(vary::MESSAGE_ID_DIGITS))
+        }
+        Some(Vary::Delay) => {
+            headers.push(("x-delay", AMQPValue::LongInt(i32::from_be_bytes([filler; 4]))))
+        }
+        None => {}
+    }
     if !headers.is_empty() {
         properties = properties.with_headers(table(headers));
     }
     if load.persistent {
         properties = properties.with_delivery_mode(2);
     }
-    let header = AMQPContentHeader {
-        class_id: basic::CLASS_ID,
-        body_size: load.size_bytes.into(),
-        properties,
-    };
-    let header = frame::encode(&AMQPFrame::Header(CHANNEL, header))?;
-    ensure!(
-        header.len() <= frame_max,
-        "{} headers do not fit the broker's frame_max of {frame_max}",
-        load.headers
-    );
-
-    let mut message = frame::encode_method(AMQPClass::Basic(basic::AMQPMethod::Publish(publish)))?;
-    message.extend(header);
-    let body_offset = message.len() + frame::PREFIX_BYTES;
     let body: Vec<u8> = (0..load.size_bytes).map(|index| index as u8).collect();
-    for part in body.chunks(frame_max - frame::OVERHEAD_BYTES) {
-        message.extend(frame::encode(&AMQPFrame::Body(CHANNEL, part.to_vec()))?);
-    }
-    Ok((message, body_offset))
+    frame::encode_message(publish, properties, &body, frame_max)
 }
 
 impl Sender {
     pub fn new(topology: &Topology, publisher: u16, frame_max: usize) -> Result<Self> {
         let keys = topology.routing_keys(publisher);
-        let (message, stamp_offset) = template(topology, &keys[0], frame_max)?;
-        let keys = if keys.len() > 1 {
-            let (other, _) = template(topology, &"~".repeat(keys[0].len()), frame_max)?;
-            let start = message
-                .iter()
-                .zip(other)
-                .position(|(a, b)| *a != b)
-                .expect("no key starts with a tilde");
-            Some(Keys {
-                bytes: keys.concat().into_bytes(),
-                next: 0,
-                place: start..start + keys[0].len(),
-            })
-        } else {
-            None
+        let (message, stamp_offset) = template(topology, &keys[0], b'0', frame_max)?;
+        let difference = |key: &str, filler| -> Result<Range<usize>> {
+            let (other, _) = template(topology, key, filler, frame_max)?;
+            let differs = |&index: &usize| message[index] != other[index];
+            let start = (0..stamp_offset).find(differs).unwrap_or(0);
+            Ok(start..(0..stamp_offset).rfind(differs).map_or(0, |last| last + 1))
         };
+        let varied = difference(&keys[0], b'1')?;
+        // No key holds a tilde.
+        let place = difference(&"~".repeat(keys[0].len()), b'0')?;
+        let keys =
+            (keys.len() > 1).then(|| Keys { bytes: keys.concat().into_bytes(), next: 0, place });
         let count = topology
             .load
             .per_write
             .map_or(BATCH_BYTES.div_ceil(message.len()), |count| count as usize);
-        let batch = message.repeat(count.min(BATCH_BYTES.div_ceil(message.len())));
+        let mut batch = message.repeat(count.min(BATCH_BYTES.div_ceil(message.len())));
+        let mut commit = Vec::new();
+        if topology.load.transactions {
+            commit = frame::encode_method(AMQPClass::Tx(tx::AMQPMethod::Commit(tx::Commit {})))?;
+        }
+        batch.extend(&commit);
         Ok(Self {
             batch,
             unwritten: 0..0,
             message_bytes: message.len(),
             stamp_offset,
             keys,
+            load: topology.load.clone(),
+            varied,
+            commit_bytes: commit.len(),
+            sent: 0,
+            is_committing: false,
             is_closed: false,
         })
     }
@@ -132,15 +149,21 @@ impl Link for Sender {
 
 impl client::Sender for Sender {
     fn room(&self) -> u64 {
-        (self.batch.len() / self.message_bytes) as u64
+        if self.is_committing { 0 } else { (self.batch.len() / self.message_bytes) as u64 }
     }
 
     #[inline]
     fn encode(&mut self, count: u64, mut stamp: impl FnMut() -> Stamp) {
         assert!(self.unwritten.is_empty());
-        self.unwritten = 0..count as usize * self.message_bytes;
+        let end = self.batch.len();
+        self.unwritten = end - self.commit_bytes - count as usize * self.message_bytes..end;
+        (self.sent, self.is_committing) = (self.sent + count, self.commit_bytes > 0);
         for message in self.batch[self.unwritten.clone()].chunks_exact_mut(self.message_bytes) {
-            message[self.stamp_offset..][..STAMP_BYTES].copy_from_slice(&stamp().to_bytes());
+            let stamp = stamp();
+            message[self.stamp_offset..][..STAMP_BYTES].copy_from_slice(&stamp.to_bytes());
+            if let Some(property) = self.load.vary {
+                vary::write(property, &self.load, stamp, &mut message[self.varied.clone()]);
+            }
             if let Some(keys) = &mut self.keys {
                 let end = keys.next + keys.place.len();
                 message[keys.place.clone()].copy_from_slice(&keys.bytes[keys.next..end]);
@@ -162,6 +185,10 @@ impl client::Sender for Sender {
                     let tag = tag.context("the broker sent a malformed basic.ack")?;
                     confirm(if multiple & 1 == 1 { 0..tag } else { tag - 1..tag })?;
                 }
+                (frame::METHOD, _) if frame.payload == frame::TX_COMMIT_OK => {
+                    self.is_committing = false;
+                    confirm(0..self.sent)?;
+                }
                 (frame::HEARTBEAT, _) => {}
                 _ => match frame::decode_method(frame.bytes)? {
                     method if frame::is_goodbye_answer(&method) => self.is_closed = true,
@@ -175,11 +202,10 @@ impl client::Sender for Sender {
 
 #[cfg(test)]
 mod tests {
-    use amq_protocol::frame::parse_frame;
+    use amq_protocol::frame::{AMQPFrame, parse_frame};
 
     use super::*;
     use crate::client::Sender as _;
-    use crate::load::Load;
 
     #[test]
     fn patched_batches_are_valid_frames_with_the_right_keys_and_stamps() {

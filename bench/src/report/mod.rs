@@ -40,6 +40,7 @@ pub enum Measure {
     HarnessUserCpu,
     HarnessSystemCpu,
     Declares,
+    Operations,
     ConnectionBytes,
     QueueBytes,
 }
@@ -56,6 +57,7 @@ impl Measure {
             Self::HarnessUserCpu => "harness_user_ns_per_message",
             Self::HarnessSystemCpu => "harness_system_ns_per_message",
             Self::Declares => "declares_per_second",
+            Self::Operations => "operations_per_second",
             Self::ConnectionBytes => "bytes_per_connection",
             Self::QueueBytes => "bytes_per_queue",
         }
@@ -68,7 +70,7 @@ impl Measure {
             (values[0]?, values[1..].iter().copied().collect::<Option<Vec<_>>>()?.into_iter());
         let ratio = match self {
             Self::HarnessUserCpu | Self::HarnessSystemCpu => return None,
-            Self::Messages | Self::BackgroundMessages | Self::Declares => {
+            Self::Messages | Self::BackgroundMessages | Self::Declares | Self::Operations => {
                 first / others.reduce(f64::max)?
             }
             _ => others.reduce(f64::min)? / first,

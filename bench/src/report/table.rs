@@ -24,6 +24,7 @@ fn label(measure: Measure) -> Option<String> {
         Measure::BrokerCpu => "broker CPU/message",
         Measure::HarnessUserCpu | Measure::HarnessSystemCpu => return None,
         Measure::Declares => "declares/s",
+        Measure::Operations => "operations/s",
         Measure::ConnectionBytes => "memory/connection",
         Measure::QueueBytes => "memory/queue",
     };
@@ -32,9 +33,10 @@ fn label(measure: Measure) -> Option<String> {
 
 fn cell(measure: Measure, value: f64) -> String {
     match measure {
-        Measure::Messages | Measure::BackgroundMessages | Measure::Declares => {
-            HumanCount(value.round() as u64).to_string()
-        }
+        Measure::Messages
+        | Measure::BackgroundMessages
+        | Measure::Declares
+        | Measure::Operations => HumanCount(value.round() as u64).to_string(),
         Measure::ConnectionBytes | Measure::QueueBytes => format!("{:.2} KiB", value / 1024.0),
         _ if value.is_infinite() => "fell behind".to_owned(),
         _ => time(value),

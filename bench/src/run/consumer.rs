@@ -1,6 +1,7 @@
 //! One consuming connection. It checks every delivery, and tells publishers how far their messages have come.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 
@@ -11,6 +12,9 @@ use super::worker::{Endpoint, Next};
 use crate::check::{Order, QueueCheck};
 use crate::client::Receiver;
 use crate::load::Load;
+
+/// How soon a consumer that has caught up with its backlog looks again.
+const PAUSE_NS: u64 = 100_000;
 
 /// What one thread's consumers have found. All consumers of a queue are on one thread.
 #[derive(Default)]
@@ -34,6 +38,7 @@ pub struct Consumer<'a, R> {
     subscriptions: Vec<Subscription>,
     flows: &'a [Flow],
     measures_latency: bool,
+    lead: u64,
 }
 
 impl<'a, R: Receiver> Consumer<'a, R> {
@@ -55,7 +60,23 @@ impl<'a, R: Receiver> Consumer<'a, R> {
             Subscription { check, order: checks[check].new_consumer(), publishers }
         };
         let subscriptions = load.subscriptions(index).into_iter().map(subscribe).collect();
-        Self { wire, receiver, subscriptions, flows, measures_latency: load.latency }
+        Self {
+            wire,
+            receiver,
+            subscriptions,
+            flows,
+            measures_latency: load.latency,
+            lead: load.lead(),
+        }
+    }
+
+    /// Whether reading on would eat into the messages that are to stay waiting.
+    fn has_caught_up(&self) -> bool {
+        let ahead =
+            |flow: &Flow| flow.published.load(SeqCst).saturating_sub(flow.delivered.load(SeqCst));
+        self.lead > 0
+            && self.flows.iter().map(ahead).sum::<u64>() <= self.lead
+            && !self.flows.iter().all(|flow| flow.is_finished.load(SeqCst))
     }
 }
 
@@ -71,7 +92,11 @@ impl<R: Receiver> Endpoint for Consumer<'_, R> {
     }
 
     fn turn(&mut self, findings: &mut Findings, control: &Control) -> Result<Next> {
-        let Self { wire, receiver, subscriptions, flows, measures_latency } = self;
+        if self.has_caught_up() {
+            self.wire.flush(&mut self.receiver)?;
+            return Ok(Next::PausedUntilNs(control.now_ns() + PAUSE_NS));
+        }
+        let Self { wire, receiver, subscriptions, flows, measures_latency, .. } = self;
         let (checks, subscriptions) =
             (findings.checks.as_mut_slice(), subscriptions.as_mut_slice());
         let from_ns = if *measures_latency { control.measure_from_ns } else { NEVER };

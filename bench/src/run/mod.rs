@@ -31,6 +31,7 @@ use crate::broker::Broker;
 use crate::check::Faults;
 use crate::client::Client;
 use crate::interrupt;
+use crate::load::Backlog;
 use crate::topology::Topology;
 
 /// Time for the threads to come up before the clock starts.
@@ -118,16 +119,20 @@ impl Run<'_> {
 
     fn group<'a>(&self, topology: &'a Topology) -> Group<'a> {
         let load = &topology.load;
-        let flow =
-            |publisher| Flow::new(load.quota(publisher).filter(|_| self.source == Source::Backlog));
+        let flow = |publisher| match load.quota(publisher) {
+            Some(quota) if self.source == Source::Backlog => Flow::new(quota, true),
+            _ => Flow::new(load.head_start(publisher), false),
+        };
         Group { load, flows: (0..load.publishers).map(flow).collect() }
     }
 
     fn control(&self) -> Control {
         let Settings { warm_up, duration, .. } = self.settings;
-        let (measure_from_ns, stop_ns) = match self.topologies[0].load.count {
-            Some(_) => (0, NEVER),
-            None => (warm_up.as_nanos() as u64, (warm_up + duration).as_nanos() as u64),
+        let load = &self.topologies[0].load;
+        let (measure_from_ns, stop_ns) = match (load.count, load.backlog) {
+            (Some(_), Backlog::DueAtMs(time_ms)) => (time_ms * 1_000_000, NEVER),
+            (Some(_), _) => (0, NEVER),
+            (None, _) => (warm_up.as_nanos() as u64, (warm_up + duration).as_nanos() as u64),
         };
         let start = Instant::now() + START_DELAY;
         Control {
@@ -197,7 +202,9 @@ fn outcome(
     for (load, findings) in findings {
         let (group, published) = (&groups[*load], groups[*load].published());
         for (&queue, &check) in &findings.queues {
-            outcome.faults += findings.checks[check].finish(group.load.sent_to(queue, &published));
+            let faults = findings.checks[check].finish(group.load.sent_to(queue, &published));
+            outcome.faults +=
+                if group.load.reorders() { Faults { reordered: 0, ..faults } } else { faults };
         }
         if *load == 0 {
             outcome.delivery_latency.merge(&findings.latency);

@@ -28,6 +28,8 @@ pub struct Publisher<'a, S> {
     pace: Option<Pace>,
     quota: u64,
     window: u64,
+    /// Its part of the lead that consumers leave, on top of the window.
+    lead: u64,
     lanes: Vec<Lane>,
     published: u64,
     unconfirmed: Unconfirmed,
@@ -49,7 +51,8 @@ impl<'a, S: Sender> Publisher<'a, S> {
             quota: load.quota(index).unwrap_or(NEVER),
             window: load.publisher_window(),
             lanes: load.lanes(index),
-            published: 0,
+            lead: load.lead().div_ceil(load.publishers.into()),
+            published: load.head_start(index),
             unconfirmed: Unconfirmed::default(),
             is_stopped: false,
         }
@@ -94,13 +97,12 @@ impl<'a, S: Sender> Publisher<'a, S> {
         }
         // Waiting for an eighth of the window keeps a full window from shrinking the batches to nothing.
         let (copies, step) = (self.load.copies(), self.window.div_ceil(8));
-        if !self
-            .flow
-            .has_delivered_or_wake((self.published + step).saturating_sub(self.window) * copies)
+        let window = self.window + self.lead;
+        if !self.flow.has_delivered_or_wake((self.published + step).saturating_sub(window) * copies)
         {
             return 0;
         }
-        credit.min(self.flow.delivered.load(SeqCst) / copies + self.window - self.published)
+        credit.min(self.flow.delivered.load(SeqCst) / copies + window - self.published)
     }
 
     fn encode(&mut self, count: u64, now_ns: u64) {

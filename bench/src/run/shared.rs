@@ -48,15 +48,15 @@ pub struct Flow {
 }
 
 impl Flow {
-    /// The flow of a publisher that is about to start, or that has already left `backlog` messages.
-    pub fn new(backlog: Option<u64>) -> Self {
+    /// The flow of a publisher that has already left `backlog` messages.
+    pub fn new(backlog: u64, is_finished: bool) -> Self {
         Self {
-            published: backlog.unwrap_or(0).into(),
-            confirmed: 0.into(),
+            published: backlog.into(),
+            confirmed: backlog.into(),
             delivered: 0.into(),
             confirmed_at_ns: 0.into(),
             delivered_at_ns: 0.into(),
-            is_finished: backlog.is_some().into(),
+            is_finished: is_finished.into(),
             fell_behind: false.into(),
             resume_at: NEVER.into(),
             waker: OnceLock::new(),

@@ -133,11 +133,15 @@ impl<'a> Watch<'a> {
 
     /// Also returns whether the whole count came through.
     fn measure_count(&mut self) -> Result<(Interval, bool)> {
+        let from_ns = self.control.measure_from_ns;
+        if from_ns > 0 {
+            self.sleep_until("filling", from_ns)?;
+        }
         let (before, measured) = (self.totals()?, &self.groups[..1]);
         let is_complete = self.wait("measuring", measured, || measured[0].is_settled())?;
         let after = self.totals()?;
         let interval = Interval {
-            length_ns: measured[0].last_counted_ns(),
+            length_ns: measured[0].last_counted_ns().saturating_sub(from_ns),
             counted: after.counted.clone(),
             ..after.since(before)
         };

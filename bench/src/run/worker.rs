@@ -22,6 +22,8 @@ const IDLE: Duration = Duration::from_millis(20);
 pub enum Next {
     Now,
     AtNs(u64),
+    /// Not before then, even if there is something to read.
+    PausedUntilNs(u64),
     OnEvent,
     Closed,
 }
@@ -101,6 +103,7 @@ impl<E: Endpoint> Worker<E> {
                     *slot = None;
                     continue;
                 }
+                Next::PausedUntilNs(time_ns) => time_ns,
                 _ if endpoint.wire().is_readable() => 0,
                 Next::Now => 0,
                 Next::AtNs(time_ns) => time_ns,
