@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Queue;
 use super::consumer::{Consumer, State};
+use super::consumers::Consumers;
 use super::context::Context;
 use super::death::Reason;
 use super::dispatch::Return;
@@ -99,7 +100,8 @@ impl Queue {
         }
     }
 
-    /// Empties a queue that has left the topology, and tells whoever was using it.
+    /// Empties a queue that has left the topology, and tells whoever was using it. Only what
+    /// it owes to other queues remains.
     pub fn close(&mut self, cx: &mut Context) {
         for getter in self.getters.drain(..) {
             cx.services.reply(getter.channel, Reply::Gone);
@@ -108,9 +110,10 @@ impl Queue {
             cx.services.notify(consumer.channel, Notice::Cancelled { slot: consumer.slot });
         }
         self.consumers.held().for_each(|entry| drop(cx.take_message(entry)));
+        self.consumers = Consumers::default();
+        self.deleting = true;
         self.purge(cx);
         if let Some(extras) = &mut self.extras {
-            extras.outgoing.purge(cx);
             extras.deadlines.purge(cx);
         }
     }
@@ -121,19 +124,22 @@ impl Queue {
         self.ready.purge(cx);
         if let Some(extras) = &mut self.extras {
             extras.delayed.purge(cx);
+            extras.errands.purge(cx);
             extras.fault = None;
         }
         count
     }
 
     fn waiting_count(&self) -> u64 {
-        self.ready.tally().count + self.extras.as_ref().map_or(0, |extras| extras.delayed.len())
+        let aside =
+            self.extras.as_ref().map(|extras| extras.delayed.len() + extras.errands.retrying);
+        self.ready.tally().count + aside.unwrap_or(0)
     }
 
     fn delete(&self, if_unused: bool, if_empty: bool, cx: &Context) -> Sequel {
         let obstacle = if if_unused && self.consumers.count() > 0 {
             "in use"
-        } else if if_empty && (self.waiting_count() > 0 || self.has_outgoing()) {
+        } else if if_empty && (self.waiting_count() > 0 || self.owes_messages()) {
             "not empty"
         } else {
             return Sequel::Delete(Reply::Count(self.waiting_count()));

@@ -7,7 +7,6 @@ use std::ops::Range;
 use slab::Slab;
 
 use super::entry::{Entry, Logged};
-use super::errand::Errand;
 use crate::command::{ChannelAddress, Event, Notice, Reply};
 use crate::ids::QueueId;
 use crate::mesh::Mesh;
@@ -32,7 +31,9 @@ pub(crate) enum Purpose {
     Schedule {
         lane: u16,
     },
-    Errand(Errand),
+    Errand {
+        number: u64,
+    },
 }
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@
 use super::Queue;
 use super::context::Context;
 use super::entry::Entry;
-use super::errand::{Errand, Fate};
+use super::errand::Fate;
 use crate::message::{Envelope, Message, Property};
 use crate::value::{Table, Value};
 
@@ -37,11 +37,7 @@ const LAST_DEATH: [&str; 3] =
 impl Queue {
     /// Ends an entry that has left its lane, and dead-letters its message if the queue does.
     pub(super) fn kill(&mut self, entry: Entry, reason: Reason, cx: &mut Context) {
-        if entry.message.is_none() && cx.definition.settings().dead_letter_exchange.is_some() {
-            self.extras().errands.push(Errand::Finish { entry, fate: Fate::Die(reason) });
-        } else if let Some(message) = cx.retire(entry) {
-            self.dead_letter(&message, reason, cx);
-        }
+        self.finish(entry, Fate::Die(reason), cx);
     }
 
     pub(super) fn dead_letter(&mut self, message: &Message, reason: Reason, cx: &mut Context) {

@@ -4,7 +4,7 @@ use super::consumer::{Consumer, State};
 use super::context::Context;
 use super::death::Reason;
 use super::entry::{Entry, Logged};
-use super::errand::{Errand, Fate};
+use super::errand::Fate;
 use super::{Queue, STEP_MESSAGES};
 use crate::command::{Reply, Subscription};
 use crate::message::{Envelope, Message};
@@ -93,27 +93,24 @@ impl Queue {
                 return self.kill(entry, Reason::DeliveryLimit, cx);
             }
             if settings.retry.is_some() && why == Return::Failed {
-                return self.retry(entry, cx);
+                return self.finish(entry, Fate::Retry, cx);
             }
             if entry.logged == Logged::Durable {
                 let lane = cx.lane_id(entry.lane);
                 cx.journal.log().set_delivery_count(lane, entry.key, entry.returns);
             }
         }
-        self.ready.lane(entry.lane).requeue(entry);
+        self.ready.lane(entry.lane).requeue(entry, settings.message_ttl_ms);
     }
 
-    /// Sets the message aside until its back-off is over.
-    pub(super) fn retry(&mut self, entry: Entry, cx: &mut Context) {
-        if entry.message.is_none() {
-            return self.extras().errands.push(Errand::Finish { entry, fate: Fate::Retry });
-        }
-        let returns = entry.returns;
-        let retry = cx.definition.settings().retry.as_ref();
-        let wait_ms = retry.map_or(0, |retry| back_off_ms(retry, returns));
-        let message = cx.retire(entry).expect("it is in memory");
+    /// Sets the message aside until its back-off is over, or its time to live.
+    pub(super) fn retry(&mut self, message: &Message, returns: u32, cx: &mut Context) {
+        let settings = cx.definition.settings();
+        let wait_ms = settings.retry.as_ref().map_or(0, |retry| back_off_ms(retry, returns));
+        let deadline_ms = message.deadline_ms(settings.message_ttl_ms);
+        let due_ms = cx.now_ms().saturating_add(wait_ms).min(deadline_ms);
         let counted = Message::new(&Envelope { returns, ..message.envelope() }, message.body());
-        self.extras().delayed.insert(cx.now_ms().saturating_add(wait_ms), counted, cx);
+        self.extras().delayed.insert(due_ms, counted, cx);
     }
 }
 

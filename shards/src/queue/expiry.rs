@@ -2,9 +2,11 @@
 //!
 //! Messages mostly expire in the order that they wait, so only each lane's front is
 //! watched. One that will expire before those ahead of it also gets a note in a schedule.
+//! A requeue upsets that order, so requeued messages and the first behind them are watched too.
 
 use super::context::Context;
 use super::death::Reason;
+use super::entry::Entry;
 use super::errand::Errand;
 use super::lane::Lane;
 use super::{Queue, STEP_MESSAGES};
@@ -39,6 +41,48 @@ impl Lane {
         self.front_has_expired(ttl_ms, now_ms)
             && self.front().is_some_and(|(entry, _)| entry.key < self.expiry.fresh_from)
     }
+
+    /// Whether a message that is watched has expired, or has not been seen.
+    pub(super) fn may_have_expired(&self, now_ms: u64) -> bool {
+        (!self.is_empty() && self.expiry.front_deadline_ms <= now_ms)
+            || (self.hides_head() && self.expiry.head_deadline_ms <= now_ms)
+    }
+
+    /// Takes one of the watched messages, if it has expired.
+    #[inline]
+    fn pop_expired(&mut self, ttl_ms: Option<u64>, now_ms: u64) -> Option<Entry> {
+        if self.front_has_expired(ttl_ms, now_ms) {
+            return Some(self.pop());
+        }
+        while let Some(&(_, key)) = self.expiry.returned.first().filter(|at| at.0 <= now_ms) {
+            self.expiry.returned.pop_first();
+            if let Some(entry) = self.remove(key) {
+                return Some(entry);
+            }
+        }
+        let (key, message) = self.hides_head().then(|| self.head_front())??;
+        (message.deadline_ms(ttl_ms) <= now_ms).then(|| self.remove(key))?
+    }
+
+    /// Notes the deadlines of the watched messages that are in memory. Returns the soonest.
+    #[inline]
+    fn watch(&mut self, ttl_ms: Option<u64>, now_ms: u64) -> u64 {
+        if self.is_empty() {
+            return u64::MAX;
+        }
+        // One that is due and is not in memory is being read, which wakes the queue.
+        let see = |deadline_ms: Option<u64>, seen_ms: &mut u64| {
+            *seen_ms = deadline_ms.unwrap_or(*seen_ms);
+            if deadline_ms.is_some() || *seen_ms > now_ms { *seen_ms } else { u64::MAX }
+        };
+        let front_ms = self.front().map(|(_, message)| message.deadline_ms(ttl_ms));
+        let mut wake_ms = see(front_ms, &mut self.expiry.front_deadline_ms);
+        if self.hides_head() {
+            let head_ms = self.head_front().map(|(_, message)| message.deadline_ms(ttl_ms));
+            wake_ms = wake_ms.min(see(head_ms, &mut self.expiry.head_deadline_ms));
+        }
+        self.expiry.returned.first().map_or(wake_ms, |(deadline_ms, _)| wake_ms.min(*deadline_ms))
+    }
 }
 
 impl Queue {
@@ -48,19 +92,14 @@ impl Queue {
         let (mut expired, mut wake_ms) = (Vec::new(), u64::MAX);
         for lane in self.ready.lanes() {
             lane.expiry.fresh_from = lane.next_key();
-            while expired.len() < STEP_MESSAGES && lane.front_has_expired(ttl_ms, now_ms) {
-                expired.push(lane.pop());
-                (lane.expiry.front_deadline_ms, lane.expiry.has_expired) = (0, true);
-            }
-            if let Some((_, message)) = lane.front() {
-                lane.expiry.front_deadline_ms = message.deadline_ms(ttl_ms);
-            }
-            // A front that is due and is not in memory is being read, which wakes the queue.
-            if !lane.is_empty()
-                && (lane.front().is_some() || lane.expiry.front_deadline_ms > now_ms)
+            while expired.len() < STEP_MESSAGES
+                && let Some(entry) = lane.pop_expired(ttl_ms, now_ms)
             {
-                wake_ms = wake_ms.min(lane.expiry.front_deadline_ms);
+                expired.push(entry);
+                (lane.expiry.front_deadline_ms, lane.expiry.head_deadline_ms) = (0, 0);
+                lane.expiry.has_expired = true;
             }
+            wake_ms = wake_ms.min(lane.watch(ttl_ms, now_ms));
         }
         if !expired.is_empty() {
             // What was behind them may be deliverable now.
@@ -100,6 +139,7 @@ impl Queue {
     pub(super) fn advance_schedules(&mut self, cx: &mut Context) -> u64 {
         let Some(extras) = &mut self.extras else { return u64::MAX };
         let forget_ms = extras.seen_ids.forget_old(cx);
+        self.run_errands(cx);
         for _ in 0..STEP_MESSAGES {
             let Some(message) = self.extras().delayed.pop_due(cx) else { break };
             self.promote(message, cx);

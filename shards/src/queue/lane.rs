@@ -4,7 +4,7 @@
 //! In order of key: `returned`, then `head`, then the paged keys from `cursor` to
 //! `next_key`. Once anything is paged, new messages are paged too, until reads catch up.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::{HashMap, HashSet};
 
@@ -50,6 +50,10 @@ pub(crate) struct LaneExpiry {
     pub fresh_from: u64,
     /// Whether any message has expired at its front.
     pub has_expired: bool,
+    /// Like `front_deadline_ms`, for the first message behind the requeued ones.
+    pub head_deadline_ms: u64,
+    /// The deadline and key of requeued entries, some of which may have left again.
+    pub returned: BTreeSet<(u64, u64)>,
 }
 
 impl Lane {
@@ -67,10 +71,9 @@ impl Lane {
             delivered_below: found.delivered_below,
             returns: found.delivery_counts.into_iter().collect(),
             expiry: LaneExpiry {
-                front_deadline_ms: 0,
                 latest_deadline_ms: u64::MAX,
                 fresh_from: found.next_key,
-                has_expired: false,
+                ..LaneExpiry::default()
             },
             ..Self::new(found.lane.lane)
         }
@@ -125,10 +128,28 @@ impl Lane {
     }
 
     /// Puts a delivered entry back in its old place.
-    pub fn requeue(&mut self, entry: Entry) {
+    pub fn requeue(&mut self, entry: Entry, ttl_ms: Option<u64>) {
         self.tally += entry.tally();
-        self.expiry.front_deadline_ms = 0;
+        (self.expiry.front_deadline_ms, self.expiry.head_deadline_ms) = (0, 0);
+        if self.expiry.returned.len() > 2 * self.returned.len() {
+            self.expiry.returned.retain(|(_, key)| self.returned.contains_key(key));
+        }
+        let deadline_ms = entry.message.as_ref().map(|message| message.deadline_ms(ttl_ms));
+        if let Some(deadline_ms) = deadline_ms.filter(|&deadline_ms| deadline_ms < u64::MAX) {
+            self.expiry.returned.insert((deadline_ms, entry.key));
+        }
         self.returned.insert(entry.key, entry);
+    }
+
+    /// Whether requeued entries wait ahead of others.
+    #[inline]
+    pub fn hides_head(&self) -> bool {
+        !self.returned.is_empty() && self.tally.count > self.returned.len() as u64
+    }
+
+    /// The key and message of the first entry that was not requeued, if that is in memory.
+    pub fn head_front(&self) -> Option<(u64, &Message)> {
+        self.head.front().and_then(|entry| Some((entry.key, entry.message.as_ref()?)))
     }
 
     /// Whether only the log can tell if `key` is still in the lane.

@@ -64,6 +64,8 @@ pub(crate) struct Queue {
 #[derive(Debug)]
 struct Extras {
     outgoing: Lane,
+    /// Taken from `outgoing`, and not yet with all of their targets.
+    in_transit: usize,
     delayed: Schedule,
     deadlines: Schedule,
     seen_ids: SeenIds,
@@ -76,6 +78,7 @@ impl Default for Extras {
     fn default() -> Self {
         Self {
             outgoing: Lane::new(lanes::OUTGOING),
+            in_transit: 0,
             delayed: Schedule::new(lanes::DELAYED),
             deadlines: Schedule::new(lanes::DEADLINES),
             seen_ids: SeenIds::default(),
@@ -112,20 +115,36 @@ impl Queue {
         self.drop_overflow(cx);
         wake_ms = wake_ms.min(self.read_ahead(cx));
         wake_ms = wake_ms.min(self.consumers.next_timeout_ms.unwrap_or(u64::MAX));
-        wake_ms.min(self.abandoned_at_ms(cx.definition.settings()))
+        wake_ms.min(self.abandoned_at_ms(cx))
     }
 
-    /// When `x-expires` will have run out, if nothing uses the queue before then.
-    pub fn abandoned_at_ms(&self, settings: &QueueSettings) -> u64 {
-        let lease_ms =
-            settings.expires_ms.filter(|_| self.consumers.count() == 0 && !self.deleting);
-        lease_ms.map_or(u64::MAX, |lease_ms| self.used_ms.saturating_add(lease_ms))
+    /// When `x-expires` will have run out, if nothing uses the queue before then. It waits for
+    /// dead letters, which a restart would not find in a queue that is deleted.
+    pub fn abandoned_at_ms(&mut self, cx: &Context) -> u64 {
+        let Some(lease_ms) = cx.definition.settings().expires_ms else { return u64::MAX };
+        let is_needed = self.consumers.count() > 0
+            || self.owes_messages()
+            || self.ready.lanes().any(|lane| lane.may_have_expired(cx.now_ms()));
+        if is_needed || self.deleting { u64::MAX } else { self.used_ms.saturating_add(lease_ms) }
     }
 
-    /// Takes the next message that is on its way to other queues. The caller retires it.
+    /// Takes the next message that is on its way to other queues.
     pub fn pop_outgoing(&mut self) -> Option<Entry> {
-        let outgoing = &mut self.extras.as_mut()?.outgoing;
-        outgoing.front().is_some().then(|| outgoing.pop())
+        let extras = self.extras.as_mut().filter(|extras| extras.outgoing.front().is_some())?;
+        extras.in_transit += 1;
+        Some(extras.outgoing.pop())
+    }
+
+    /// Ends an entry from [`Self::pop_outgoing`].
+    pub fn retire_outgoing(&mut self, entry: Entry, cx: &mut Context) {
+        self.extras().in_transit -= 1;
+        cx.retire(entry);
+    }
+
+    /// Whether other queues have yet to get dead letters or due messages from this one.
+    pub fn owes_messages(&self) -> bool {
+        let is_busy = |extras: &Extras| extras.in_transit > 0 || extras.errands.dying > 0;
+        self.has_outgoing() || self.extras.as_deref().is_some_and(is_busy)
     }
 
     #[inline]
@@ -170,11 +189,12 @@ impl Queue {
     #[inline(always)]
     fn enqueue(&mut self, message: Message, cx: &mut Context) {
         let settings = cx.definition.settings();
-        let priority = settings.max_priority.map_or(0, |max| message.priority().min(max));
+        let priority = settings.rank(message.priority());
         let is_consumed = self.is_consumed(cx);
         let lane = self.ready.lane(priority.into());
         let deadline_ms = message.deadline_ms(settings.message_ttl_ms);
-        let is_out_of_turn = lane.note_deadline(deadline_ms) && message.has_ttl();
+        let is_out_of_turn =
+            lane.note_deadline(deadline_ms) && (message.has_ttl() || message.returns() > 0);
         let (key, persistent) = (lane.next_key(), message.is_persistent());
         lane.push(message, is_consumed, cx);
         if is_out_of_turn {

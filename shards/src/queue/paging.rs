@@ -21,8 +21,7 @@ impl Queue {
             let is_consumed =
                 !self.is_evicted && (self.is_consumed(cx) || !self.getters.is_empty());
             for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
-                let is_expiring = lane.expiry.front_deadline_ms <= cx.now_ms();
-                if is_consumed || is_expiring {
+                if is_consumed || lane.may_have_expired(cx.now_ms()) {
                     // A front that has not been seen since the restart rarely has expired.
                     lane.read_ahead(is_consumed || lane.expiry.has_expired, cx);
                 }
@@ -65,10 +64,7 @@ impl Queue {
                 self.extras().delayed.finish_read(lane, run, cx);
             }
             (Purpose::Schedule { lane }, run) => self.extras().deadlines.finish_read(lane, run, cx),
-            (Purpose::Errand(errand), Some(mut run)) => {
-                self.finish_errand(errand, run.messages.pop(), cx);
-            }
-            (Purpose::Errand(errand), None) => self.extras().errands.put_back(errand),
+            (Purpose::Errand { number }, run) => self.extras().errands.finish_read(number, run),
         }
     }
 

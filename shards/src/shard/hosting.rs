@@ -24,6 +24,8 @@ pub(super) struct Hosted {
     has_logged: bool,
     is_dirty: bool,
     is_used: bool,
+    /// It has left the topology, and stays only to pass on what it owes to other queues.
+    is_removed: bool,
     /// Its entry in the shard's timers, or `u64::MAX`.
     wake_ms: u64,
     /// Dead letters and delayed messages that had nowhere to go.
@@ -41,6 +43,7 @@ impl Shard {
             has_logged: false,
             is_dirty: false,
             is_used: false,
+            is_removed: false,
             wake_ms: u64::MAX,
             unroutable: 0,
         };
@@ -56,9 +59,17 @@ impl Shard {
     }
 
     pub(super) fn unhost(&mut self, id: QueueId) {
-        self.abandon_transfer(id);
-        let (queue, mut cx) = self.open(id).expect("it was hosted when it was added");
+        self.queues.get_mut(&id).expect("it was hosted when it was added").is_removed = true;
+        let (queue, mut cx) = self.touch(id).expect("it was just found");
         queue.close(&mut cx);
+        self.forget_if_spent(id);
+    }
+
+    /// For a queue that has been removed.
+    fn forget_if_spent(&mut self, id: QueueId) {
+        let Some((_, cx)) = self.open(id).filter(|(queue, _)| !queue.owes_messages()) else {
+            return;
+        };
         if *cx.has_logged {
             cx.journal.log().drop_queue(id);
         }
@@ -77,6 +88,12 @@ impl Shard {
     #[inline]
     pub(super) fn touch(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
         self.open_marking(id, true)
+    }
+
+    /// Like [`Self::touch`], for those to whom a removed queue is gone.
+    #[inline]
+    fn touch_live(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
+        if self.queues.get(&id)?.is_removed { None } else { self.touch(id) }
     }
 
     #[inline]
@@ -98,7 +115,7 @@ impl Shard {
         if command.observes_queue() {
             self.advance(id);
         }
-        let Some((queue, mut cx)) = self.touch(id) else {
+        let Some((queue, mut cx)) = self.touch_live(id) else {
             if let Some(notice) = command.answer_if_gone() {
                 self.services.notify(from, notice);
             }
@@ -126,7 +143,7 @@ impl Shard {
             let run = parcels.as_slice().iter().take_while(|parcel| parcel.queue.id == id).count();
             let run = parcels.by_ref().take(run);
             // A queue that was deleted after routing takes its messages with it.
-            let Some((queue, mut cx)) = self.touch(id) else {
+            let Some((queue, mut cx)) = self.touch_live(id) else {
                 run.for_each(drop);
                 continue;
             };
@@ -159,19 +176,22 @@ impl Shard {
             return;
         };
         hosted.is_dirty = false;
+        let is_removed = hosted.is_removed;
         if !mem::replace(&mut hosted.is_used, true) {
             self.used.push(id);
         }
         let (queue, mut cx) = self.open(id).expect("it was just found");
         let mut wake_ms = queue.advance(&mut cx);
-        let is_abandoned = queue.abandoned_at_ms(cx.definition.settings()) <= cx.now_ms();
+        let is_abandoned = queue.abandoned_at_ms(&cx) <= cx.now_ms();
         if queue.has_outgoing() || self.transfers.contains_key(&id) {
             wake_ms = wake_ms.min(self.start_transfer(id));
         }
         if wake_ms < u64::MAX {
             self.wake_at(id, wake_ms);
         }
-        if is_abandoned {
+        if is_removed {
+            self.forget_if_spent(id);
+        } else if is_abandoned {
             self.delete(id, None, Reply::Done);
         }
     }

@@ -79,13 +79,6 @@ impl Shard {
         }
     }
 
-    /// For a queue that is being deleted. What is already on its way still arrives.
-    pub(super) fn abandon_transfer(&mut self, id: QueueId) {
-        if let Some((transfer, (_, mut cx))) = self.transfers.remove(&id).zip(self.open(id)) {
-            transfer.entries.into_iter().for_each(|(entry, _)| drop(cx.retire(entry)));
-        }
-    }
-
     /// Once the whole flight is answered, retires the messages that every target took.
     fn settle_transfer(&mut self, id: QueueId) {
         let now_ms = self.now_ms();
@@ -102,8 +95,8 @@ impl Shard {
         } else if taken.is_empty() {
             transfer.retry_ms = now_ms + RETRY_MS;
         }
-        let (_, mut cx) = self.open(id).expect("a transfer ends with its queue");
-        taken.into_iter().for_each(|(entry, _)| drop(cx.retire(entry)));
+        let (queue, mut cx) = self.open(id).expect("a queue outlives its transfer");
+        taken.into_iter().for_each(|(entry, _)| queue.retire_outgoing(entry, &mut cx));
         self.wake_at(id, now_ms);
     }
 

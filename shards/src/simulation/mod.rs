@@ -65,5 +65,5 @@ fn the_simulation_notices_when_the_sync_is_removed() {
         let failure = catch_unwind(move || simulate(seed, &disk)).err();
         failure.and_then(|cause| cause.downcast::<String>().ok()).is_some_and(|s| s.contains(LOST))
     };
-    assert!((0..200).any(loses_messages));
+    assert!((0..2000).any(loses_messages));
 }

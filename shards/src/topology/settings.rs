@@ -91,6 +91,14 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
+    /// Which of the queue's priorities a message's counts as. A quorum queue has two.
+    #[inline]
+    pub(crate) fn rank(&self, priority: u8) -> u8 {
+        const NORMAL_PRIORITY: u8 = 4;
+        let high = u8::from(self.quorum && priority > NORMAL_PRIORITY);
+        self.max_priority.map_or(high, |max| priority.min(max))
+    }
+
     pub(super) fn parse(arguments: Arguments) -> Result<Self, Refusal> {
         let quorum = is_quorum(arguments)?;
         check_supported(arguments, quorum)?;

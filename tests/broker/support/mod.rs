@@ -5,6 +5,7 @@ mod client;
 pub mod encode;
 mod process;
 mod stored;
+mod trial;
 mod wire;
 
 use std::fmt::Debug;
@@ -16,6 +17,7 @@ pub use client::{Channel, Client, Session, code, text, wait};
 use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, before_exec, failure, http_get, leveret};
 pub use stored::{data_dir, disk_bytes, files, fresh, heap_bytes, segments, snapshot};
+pub use trial::*;
 pub use wire::Wire;
 
 /// How long to wait for something that must happen.
