@@ -351,7 +351,7 @@ mod tests {
         );
         assert_eq!(load.confirms, 1_000);
         assert_eq!(plan("all").unwrap().scenarios.len(), 17);
-        assert_eq!(plan("features wide").unwrap().scenarios.len(), 36);
+        assert_eq!(plan("features wide").unwrap().scenarios.len(), 37);
     }
 
     #[test]

@@ -27,7 +27,15 @@ pub trait Client: Sized {
     -> Result<()>;
     /// Returns the number of messages in the queue.
     fn declare_queue(&mut self, name: &str, arguments: &Arguments) -> Result<u64>;
-    fn bind(&mut self, queue: &str, exchange: &str, kind: Exchange, key: &str) -> Result<()>;
+    /// With `nowait`, a failure shows in a later call.
+    fn bind(
+        &mut self,
+        queue: &str,
+        exchange: &str,
+        kind: Exchange,
+        key: &str,
+        nowait: bool,
+    ) -> Result<()>;
     fn delete_queue(&mut self, name: &str) -> Result<()>;
     fn delete_exchange(&mut self, name: &str) -> Result<()>;
     fn close(self) -> Result<()>;

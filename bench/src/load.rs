@@ -60,6 +60,8 @@ pub enum Backlog {
     Parked,
     /// They are the whole stream, and fall due from this time of the run on.
     DueAtMs(u64),
+    /// They are the whole stream, and only their drain is timed.
+    Drained,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -67,6 +67,9 @@ impl Trial<'_> {
                     .into_iter(),
             );
         }
+        if load.backlog == Backlog::Drained {
+            return self.drain::<C>(all);
+        }
         let is_parked = load.backlog == Backlog::Parked;
         let due_ms = if is_parked { FAR_OFF_MS } else { load.due_ms };
         let fill = Load { consumers: 0, due_ms, ..all };

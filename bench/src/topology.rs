@@ -10,6 +10,9 @@ use crate::client::Client;
 use crate::interrupt;
 use crate::load::{Argument, Arguments, Exchange, Load};
 
+/// A broker may sync before it answers, which would make many bindings take minutes.
+const BINDS_PER_ANSWER: u32 = 250;
+
 pub struct Topology {
     pub load: Load,
     /// The exchange's name, and the start of each queue's.
@@ -126,11 +129,13 @@ impl Topology {
             self.declare_queue(client, queue)?;
             for binding in 0..bindings {
                 interrupt::check()?;
+                let nowait = !(bindings - 1 - binding).is_multiple_of(BINDS_PER_ANSWER);
                 client.bind(
                     &name,
                     &self.bound_exchange(),
                     load.exchange,
                     &self.binding_key(queue, binding),
+                    nowait,
                 )?;
             }
         }

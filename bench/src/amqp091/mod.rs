@@ -192,14 +192,28 @@ impl Client for Amqp091 {
         Ok(call!(self, Queue, queue::Declare(declare) -> DeclareOk)?.message_count.into())
     }
 
-    fn bind(&mut self, queue: &str, exchange: &str, kind: Exchange, key: &str) -> Result<()> {
-        let mut bind =
-            queue::Bind { queue: queue.into(), exchange: exchange.into(), ..<_>::default() };
+    fn bind(
+        &mut self,
+        queue: &str,
+        exchange: &str,
+        kind: Exchange,
+        key: &str,
+        nowait: bool,
+    ) -> Result<()> {
+        let mut bind = queue::Bind {
+            queue: queue.into(),
+            exchange: exchange.into(),
+            nowait,
+            ..<_>::default()
+        };
         match kind {
             Exchange::Headers => {
                 bind.arguments = table([("x-match", text("all")), (ROUTE_HEADER, text(key))])
             }
             _ => bind.routing_key = key.into(),
+        }
+        if nowait {
+            return self.send(AMQPClass::Queue(queue::AMQPMethod::Bind(bind)));
         }
         call!(self, Queue, queue::Bind(bind) -> BindOk).map(drop)
     }

@@ -39,6 +39,7 @@ pub struct Consumer<'a, R> {
     flows: &'a [Flow],
     measures_latency: bool,
     lead: u64,
+    rejects: bool,
 }
 
 impl<'a, R: Receiver> Consumer<'a, R> {
@@ -66,6 +67,7 @@ impl<'a, R: Receiver> Consumer<'a, R> {
             subscriptions,
             flows,
             measures_latency: load.latency,
+            rejects: load.reject.is_some(),
             lead: load.lead(),
         }
     }
@@ -96,7 +98,7 @@ impl<R: Receiver> Endpoint for Consumer<'_, R> {
             self.wire.flush(&mut self.receiver)?;
             return Ok(Next::PausedUntilNs(control.now_ns() + PAUSE_NS));
         }
-        let Self { wire, receiver, subscriptions, flows, measures_latency, .. } = self;
+        let Self { wire, receiver, subscriptions, flows, measures_latency, rejects, .. } = self;
         let (checks, subscriptions) =
             (findings.checks.as_mut_slice(), subscriptions.as_mut_slice());
         let from_ns = if *measures_latency { control.measure_from_ns } else { NEVER };
@@ -112,6 +114,9 @@ impl<R: Receiver> Endpoint for Consumer<'_, R> {
                 for (count, &publisher) in counts.filter(|(count, _)| *count > 0) {
                     flows[usize::from(publisher)].add_delivered(count, now_ns)?;
                 }
+            }
+            if *rejects {
+                flows[0].rejecting_reads.fetch_add(1, SeqCst);
             }
             Ok(used)
         })?;

@@ -36,6 +36,8 @@ pub struct Flow {
     pub confirmed: AtomicU64,
     /// Distinct deliveries.
     pub delivered: AtomicU64,
+    /// Reads by consumers that reject, which are progress even when no delivery counts. Kept in the first flow.
+    pub rejecting_reads: AtomicU64,
     pub confirmed_at_ns: AtomicU64,
     pub delivered_at_ns: AtomicU64,
     /// All is written and, if confirms are on, confirmed.
@@ -54,6 +56,7 @@ impl Flow {
             published: backlog.into(),
             confirmed: backlog.into(),
             delivered: 0.into(),
+            rejecting_reads: 0.into(),
             confirmed_at_ns: 0.into(),
             delivered_at_ns: 0.into(),
             is_finished: is_finished.into(),

@@ -183,6 +183,7 @@ impl<'a> Watch<'a> {
             group.sum(|flow| &flow.published)
                 + group.sum(|flow| &flow.confirmed)
                 + group.sum(|flow| &flow.delivered)
+                + group.sum(|flow| &flow.rejecting_reads)
         };
         let (mut position, mut moved_at) = (0, Instant::now());
         while !is_done() {

@@ -37,6 +37,7 @@ pub fn load(name: Name, waiting: u64) -> Load {
     let delayed = || Load { exchange: Exchange::Delayed, ..varied(Vary::Delay) };
     // The small window would make the delay the limit.
     let passing = |load| Load { backlog: Backlog::Parked, due_ms: (1, 10), window: None, ..load };
+    let drained = || Load { backlog: Backlog::Drained, ..plain() };
     let fill_ms = 500 + waiting / FILL_PER_MS;
     let due = |load| Load {
         backlog: Backlog::DueAtMs(fill_ms),
@@ -63,9 +64,12 @@ pub fn load(name: Name, waiting: u64) -> Load {
         Alternate => through(Exchange::Alternate),
         Cc => through(Exchange::Cc),
         ConsistentHash => Load { keys: 1_000, ..through(Exchange::ConsistentHash) },
-        Retry => {
-            with(&[("x-retry-delay", number(1))], Load { reject: Some(Reject::Requeue), ..plain() })
-        }
+        PlainDrain => drained(),
+        // A retried message joins the tail, so none would come again within a timed run.
+        Retry => with(
+            &[("x-retry-delay", number(1))],
+            Load { reject: Some(Reject::Requeue), ..drained() },
+        ),
         DeadLetterReject => {
             Load { reject: Some(Reject::DeadLetter), dead_letters: true, ..plain() }
         }

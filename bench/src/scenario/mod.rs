@@ -75,6 +75,8 @@ pub enum Name {
     Cc,
     /// Through a consistent-hash exchange, with 1,000 keys
     ConsistentHash,
+    /// The base of retry: the drain of plain's backlog
+    PlainDrain,
     /// x-retry-delay of 1 ms, each message rejected once
     Retry,
     /// Each message rejected into a second queue
