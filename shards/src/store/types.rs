@@ -124,6 +124,6 @@ pub struct LogOptions {
 
 impl Default for LogOptions {
     fn default() -> Self {
-        Self { segment_bytes: 64 << 20, segment_places: 250_000, reserve_bytes: 512 << 20 }
+        Self { segment_bytes: 64 << 20, segment_places: 125_000, reserve_bytes: 512 << 20 }
     }
 }
