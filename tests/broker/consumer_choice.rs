@@ -1,6 +1,6 @@
 //! Which consumer gets a message: priorities, a single active one, and a prefetch that changes.
 
-use amq_protocol::protocol::{basic, connection};
+use amq_protocol::protocol::{basic, connection, queue};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -86,7 +86,7 @@ fn only_py_amqp_changes_the_prefetch_of_a_running_consumer() {
         wire.expect_among_deliveries::<basic::QosOk>();
         wire.send(1, ack(1));
         wire.send(1, passive_queue(product));
-        let status: amq_protocol::protocol::queue::DeclareOk = wire.expect_among_deliveries();
+        let status: queue::DeclareOk = wire.expect_among_deliveries();
         assert_eq!(u64::from(status.message_count), depths[1]);
     }
 }

@@ -56,10 +56,6 @@ fn a_history_grows_through_a_retry_loop(trial: &mut Trial) {
     for _ in 0..2 {
         trial.refuse("q", MANY, false);
         trial.await_depth("q", MANY);
-        // The sources let go of their copies a moment after the target has them.
-        for source in ["q", "wait"] {
-            trial.depth(source);
-        }
     }
     trial.interrupt();
     for message in trial.take_passed_on("q", MANY) {
@@ -177,6 +173,20 @@ fn a_queue_that_holds_dead_letters_is_not_empty_and_does_not_expire() {
     assert!(trial.has_queue("q"));
     trial.expect_exactly("dead", 0..3);
     eventually(|| trial.has_queue("q"), false);
+}
+
+#[test]
+fn a_deleted_queue_waits_for_a_full_target_and_its_name_is_free_at_once() {
+    let trial = &mut Trial::under(Ordeal::Paging);
+    narrow_target(trial, 300);
+    trial.call::<queue::DeclareOk>(1, dying_into("dead", "q", table([])));
+    trial.put("q", 0..MANY + 5);
+    trial.refuse("q", MANY, false);
+    assert_eq!(trial.call::<queue::DeleteOk>(1, delete_queue("q")).message_count, 5);
+    trial.declare("q");
+    trial.put("q", 0..1);
+    trial.expect_exactly("dead", 0..MANY);
+    trial.expect_exactly("q", [0]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use amq_protocol::protocol::{basic, queue, tx};
+use amq_protocol::protocol::{basic, channel, queue, tx};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -12,6 +12,7 @@ under_each_ordeal!(
     a_queue_ttl_expires_messages_in_order,
     messages_expire_behind_longer_lived_ones,
     messages_expire_in_every_priority,
+    a_purged_messages_deadline_spares_later_ones,
     an_unused_queue_expires,
 );
 
@@ -40,6 +41,17 @@ fn messages_expire_behind_longer_lived_ones(trial: &mut Trial) {
     trial.await_depth("q", MANY / 3 * 2);
     trial.interrupt();
     trial.expect_exactly("q", (0..MANY).filter(|number| number % 3 < 2));
+}
+
+fn a_purged_messages_deadline_spares_later_ones(trial: &mut Trial) {
+    trial.declare("q");
+    trial.put_with(to_queue("q"), 0..10, |n| if n == 0 { plain() } else { expiring(1000) });
+    trial.call::<queue::PurgeOk>(1, purge("q"));
+    trial.interrupt();
+    trial.put("q", 0..10);
+    trial.put_with(to_queue("q"), 10..11, |_| expiring(1000));
+    trial.await_depth("q", 10);
+    trial.expect_exactly("q", 0..10);
 }
 
 fn messages_expire_in_every_priority(trial: &mut Trial) {
@@ -145,8 +157,12 @@ fn each_use_renews_a_queues_lease() {
         let renewed = Instant::now();
         renew(trial);
         // On a slow machine the queue has gone, and the channel with it.
-        let was_in_time = trial.next().find::<amq_protocol::protocol::channel::Close>().is_none();
-        trial.close_channel(1);
+        let was_in_time = trial.next().find::<channel::Close>().is_none();
+        if was_in_time {
+            trial.close_channel(1);
+        } else {
+            trial.send(1, channel::CloseOk {});
+        }
         trial.open_channel(1);
         eventually(|| trial.has_queue("q"), false);
         assert!(!was_in_time || renewed.elapsed() >= LEASE - Duration::from_millis(5));
