@@ -1,6 +1,6 @@
 //! Rounds of `kill -9` under confirmed load, each with another number of shards.
 //!
-//! `KILL_ROUNDS` sets how many. A message's number is its publisher followed by a count.
+//! `LEVERET_KILL_ROUNDS` sets how many. A message's number is its publisher followed by a count.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Write};
@@ -124,7 +124,7 @@ fn declare_reader(wire: &mut Wire, index: u64) -> Reader {
 
 #[test]
 fn rounds_of_kills_lose_nothing_that_was_confirmed() {
-    let rounds = env::var("KILL_ROUNDS").map_or(5, |count| count.parse().unwrap());
+    let rounds = env::var("LEVERET_KILL_ROUNDS").map_or(5, |count| count.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(rounds);
     let (mut broker, mut shards) = (Broker::with(&["--shards", "1"]), 1);
     let mut wire = Wire::open(&broker);

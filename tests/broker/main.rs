@@ -20,6 +20,7 @@ mod errors;
 mod exchanges;
 mod expiry;
 mod extensions;
+mod format;
 mod frames;
 mod limits;
 mod messages;

@@ -1,6 +1,6 @@
 //! The message store: one segmented, append-only log per shard for all of its queues.
 //!
-//! `docs/storage.md` gives the format and the promise. A [`Log`] lives on its shard and never
+//! `docs/storage.md` gives the format. A [`Log`] lives on its shard and never
 //! blocks; [`Workers`] run its jobs on threads that do.
 
 mod catalog;

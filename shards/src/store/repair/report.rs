@@ -1,6 +1,5 @@
 //! What checking or repairing a data folder found.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -49,33 +48,5 @@ impl Damage {
     pub(super) fn new(file: PathBuf) -> Self {
         let (spans, lost) = Default::default();
         Self { file, spans, lost, has_unnamed_losses: false, may_revive: false, copy: None }
-    }
-}
-
-/// A line for the file, then an indented line for each finding.
-impl fmt::Display for Damage {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:?} is damaged", self.file)?;
-        for (bytes, fault) in &self.spans {
-            match fault {
-                Fault::Missing => write!(out, "\n  {fault}")?,
-                _ if bytes.is_empty() => write!(out, "\n  at byte {}: {fault}", bytes.start)?,
-                _ => write!(out, "\n  bytes {} to {}: {fault}", bytes.start, bytes.end - 1)?,
-            }
-        }
-        for Lost { lane: LaneId { queue, lane }, keys, is_exact } in &self.lost {
-            let which = if *is_exact { "the messages" } else { "any messages" };
-            let (queue, first, last) = (queue.0, keys.start, keys.end - 1);
-            write!(out, "\n  lost: {which} of queue {queue}, lane {lane}, keys {first} to {last}")?;
-        }
-        if self.has_unnamed_losses {
-            write!(out, "\n  messages may be lost whose queues and keys are not known")?;
-        } else if self.lost.is_empty() {
-            write!(out, "\n  no message is lost")?;
-        }
-        if self.may_revive {
-            write!(out, "\n  acknowledged messages may come back, flagged as redelivered")?;
-        }
-        self.copy.iter().try_for_each(|copy| write!(out, "\n  the original is kept as {copy:?}"))
     }
 }

@@ -105,12 +105,12 @@ impl Sample {
         }
         for &(lane, key) in self.live.keys().filter(|at| !found.contains_key(at)) {
             let is_named = |lost: &Lost| lost.lane == lane && lost.keys.contains(&key);
-            assert!(damage.lost.iter().any(is_named) || damage.has_unnamed_losses, "{damage}");
+            assert!(damage.lost.iter().any(is_named) || damage.has_unnamed_losses, "{damage:?}");
         }
         for lost in &damage.lost {
             for at in lost.keys.clone().map(|key| (lost.lane, key)) {
-                assert!(!found.contains_key(&at), "{damage}");
-                assert!(self.live.contains_key(&at) || !lost.is_exact, "{damage}");
+                assert!(!found.contains_key(&at), "{damage:?}");
+                assert!(self.live.contains_key(&at) || !lost.is_exact, "{damage:?}");
             }
         }
     }
@@ -142,7 +142,7 @@ fn flip_bytes(sample: &Sample) {
                 // One flipped byte costs one message at most, unless there is no index yet.
                 assert!(damage.lost.len() <= 2 && damage.lost.iter().all(|lost| lost.is_exact));
                 let may_cost_batch = is_open && !is_checkpoint && !messages.contains(&offset);
-                assert!(!damage.has_unnamed_losses || may_cost_batch, "{damage}");
+                assert!(!damage.has_unnamed_losses || may_cost_batch, "{damage:?}");
             }
         }
     }
