@@ -10,6 +10,12 @@ pub enum LoginError {
     NotLoopback,
 }
 
+/// The user name and password in a response to SASL PLAIN. What it lacks is empty.
+pub fn plain_credentials(response: &[u8]) -> (&[u8], &[u8]) {
+    let mut parts = response.splitn(3, |byte| *byte == 0).skip(1);
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
 /// Returns the user's name.
 pub fn log_in(user: &[u8], password: &[u8], from: IpAddr) -> Result<&'static str, LoginError> {
     const GUEST: &str = "guest";

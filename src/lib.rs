@@ -3,7 +3,9 @@
 mod access;
 mod affinity;
 pub mod amqp091;
+pub mod amqp10;
 pub mod cli;
+pub mod connection;
 pub mod data_error;
 pub mod host;
 pub mod http;

@@ -39,8 +39,16 @@ pub struct Settings {
     pub handshake_timeout: Duration,
     /// Whether a connection moves to the shard of its queues.
     pub move_connections: bool,
+    pub bare_address: BareAddress,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
+}
+
+/// What an AMQP 1.0 address names if nothing in it or around it tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum BareAddress {
+    Queue,
+    Topic,
 }
 
 /// The settings as the user gave them.
@@ -100,6 +108,10 @@ pub struct Options {
     #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
     move_connections: bool,
 
+    /// What an AMQP 1.0 address such as orders.created names, unless the client says
+    #[arg(long, value_name = "KIND", default_value = "queue", ignore_case = true)]
+    bare_address: BareAddress,
+
     /// The least severe events to log
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
     log_level: LogLevel,
@@ -152,6 +164,7 @@ impl Options {
             heartbeat_seconds: self.heartbeat,
             handshake_timeout: self.handshake_timeout,
             move_connections: self.move_connections,
+            bare_address: self.bare_address,
             log_level: self.log_level,
             log_format: self.log_format,
         })

@@ -4,12 +4,15 @@
 //! included, and a queue's notices reach a channel in the order that they were sent.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::credit::{CreditState, Grant};
 use crate::ids::{ConnectionId, ShardId};
 use crate::message::Message;
 use crate::publisher::Receipt;
 use crate::refusal::Refusal;
 use crate::topology::Answer;
+use crate::value::Table;
 
 /// Where to send a channel's notices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +43,8 @@ pub struct Subscription {
     pub window_bytes: u32,
     /// Takes the place of the queue's consumer timeout.
     pub timeout_ms: Option<u64>,
+    /// Whether it gets only as many deliveries as [`Command::Grant`] allows.
+    pub needs_credit: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +54,10 @@ pub enum Outcome {
     Reject,
     /// The consumer failed at it: count that, and retry it.
     Requeue,
+    /// Like `Requeue`, and counted even by a queue that has no use for the count itself.
+    Fail,
+    /// Give it back as if it had not been looked at.
+    Release,
 }
 
 /// Each says what it is answered with. Those that say nothing get no reply.
@@ -102,6 +111,18 @@ pub enum Command {
         numbers: Range<u64>,
         outcome: Outcome,
     },
+    /// Settles one delivery, whose message gains these headers first.
+    Annotate {
+        slot: ConsumerSlot,
+        number: u64,
+        annotations: Arc<Table<'static>>,
+        outcome: Outcome,
+    },
+    /// Sets a consumer's standing credit. A drain or an echo leads to [`Notice::Credit`].
+    Grant {
+        slot: ConsumerSlot,
+        grant: Grant,
+    },
     /// Widens the consumer's window by what its socket has taken.
     Refill {
         slot: ConsumerSlot,
@@ -117,14 +138,18 @@ pub enum Command {
 impl Command {
     /// Whether its result depends on what earlier publishes have led to.
     pub(crate) fn observes_queue(&self) -> bool {
-        use Command::{Lend, Refill, Release, Settle};
-        !matches!(self, Settle { .. } | Refill { .. } | Lend { .. } | Release { .. })
+        self.is_answered() && !matches!(self, Self::Lend { .. } | Self::Release { .. })
+    }
+
+    fn is_answered(&self) -> bool {
+        use Command::{Annotate, Grant, Refill, Settle};
+        !matches!(self, Settle { .. } | Refill { .. } | Grant { .. } | Annotate { .. })
     }
 
     /// What its sender must hear if the queue no longer exists.
     pub(crate) fn answer_if_gone(&self) -> Option<Notice> {
         match *self {
-            Self::Settle { .. } | Self::Refill { .. } => None,
+            _ if !self.is_answered() => None,
             Self::Lend { count, .. } => Some(Notice::Repaid { count }),
             Self::Resume { slot } => Some(Notice::Cancelled { slot }),
             _ => Some(Notice::Reply(Reply::Gone)),
@@ -136,8 +161,10 @@ impl Command {
 pub struct Delivery {
     pub message: Message,
     pub redelivered: bool,
-    /// Earlier deliveries to tell the consumer of; zero unless the queue stamps them.
-    pub delivery_count: u32,
+    /// Earlier deliveries that were counted as failed.
+    pub returns: u32,
+    /// Whether there are any, and the queue wants a header to tell of them.
+    pub is_stamped: bool,
 }
 
 impl Delivery {
@@ -185,6 +212,11 @@ pub enum Notice {
     /// A consumer that borrows has a message waiting.
     Wants {
         slot: ConsumerSlot,
+    },
+    /// A consumer's standing credit, after the deliveries that came before this.
+    Credit {
+        slot: ConsumerSlot,
+        state: CreditState,
     },
     /// A loan of `count` is over; the deliveries that it paid for came before this.
     Repaid {

@@ -16,14 +16,30 @@ use crate::value::{Table, Value};
 const HEAD_BYTES: usize = 28;
 const PERSISTENT: u8 = 1;
 const DEAD_LETTERED: u8 = 2;
+const AMQP_1_0: u8 = 4;
+const DELAYED: u8 = 8;
+const REDELIVERED: u8 = 16;
 const NO_TTL: u64 = u64::MAX;
+
+/// The protocol in whose encoding a message's properties and body are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Amqp091,
+    Amqp10,
+}
 
 /// Everything about a message but its body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Envelope<'a> {
+    pub format: Format,
     pub persistent: bool,
     /// Whether its `x-death` header is ours, and not something that a client published.
     pub dead_lettered: bool,
+    /// Whether no consumer may have it before `published_ms`, which then lies ahead.
+    pub delayed: bool,
+    /// Whether it had been delivered before it was stored anew.
+    pub redelivered: bool,
     pub priority: u8,
     /// When the broker took it, in milliseconds since 1970.
     pub published_ms: u64,
@@ -42,8 +58,11 @@ impl Envelope<'_> {
     #[inline(always)]
     fn begin(&self, body_bytes: usize) -> UniqueBytes {
         let short = |name: &[u8]| u8::try_from(name.len()).expect("a name is at most 255 bytes");
-        let flags =
-            u8::from(self.persistent) * PERSISTENT + u8::from(self.dead_lettered) * DEAD_LETTERED;
+        let flags = u8::from(self.persistent) * PERSISTENT
+            + u8::from(self.dead_lettered) * DEAD_LETTERED
+            + u8::from(self.format == Format::Amqp10) * AMQP_1_0
+            + u8::from(self.delayed) * DELAYED
+            + u8::from(self.redelivered) * REDELIVERED;
         let octets = [flags, self.priority, short(self.exchange), short(self.routing_key)];
         let texts_bytes = self.exchange.len() + self.routing_key.len() + self.properties.len();
         let mut bytes = UniqueBytes::with_capacity(HEAD_BYTES + texts_bytes + body_bytes);
@@ -109,7 +128,10 @@ impl Message {
         let (exchange, rest) = self.as_bytes()[HEAD_BYTES..].split_at(head[2].into());
         let (routing_key, rest) = rest.split_at(head[3].into());
         Envelope {
+            format: self.format(),
             persistent: self.is_persistent(),
+            delayed: self.is_delayed(),
+            redelivered: self.is_redelivered(),
             dead_lettered: head[0] & DEAD_LETTERED != 0,
             priority: head[1],
             returns: self.returns(),
@@ -129,6 +151,21 @@ impl Message {
     #[inline]
     pub fn is_persistent(&self) -> bool {
         self.head()[0] & PERSISTENT != 0
+    }
+
+    #[inline]
+    pub fn format(&self) -> Format {
+        if self.head()[0] & AMQP_1_0 == 0 { Format::Amqp091 } else { Format::Amqp10 }
+    }
+
+    #[inline]
+    pub fn is_delayed(&self) -> bool {
+        self.head()[0] & DELAYED != 0
+    }
+
+    #[inline]
+    pub fn is_redelivered(&self) -> bool {
+        self.head()[0] & REDELIVERED != 0
     }
 
     #[inline]

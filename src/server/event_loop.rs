@@ -26,7 +26,9 @@ use super::acceptor::Acceptor;
 use super::placement::Meter;
 use super::readiness::Readiness;
 use super::socket::{self, Client, Socket};
-use crate::amqp091::{self, Connection, Disposition};
+use crate::amqp10::Amqp10;
+use crate::amqp091::Amqp091;
+use crate::connection::{self, Connection, Disposition, Protocol};
 
 /// Room for a whole frame of the largest size, and as much again.
 const READ_BYTES: usize = 256 << 10;
@@ -147,7 +149,7 @@ impl EventLoop {
         self.pass_events();
         self.read_sockets();
         if began >= self.next_sweep {
-            self.next_sweep = began + amqp091::TICK;
+            self.next_sweep = began + connection::TICK;
             self.sweep();
         }
         for _ in 0..TURN_ROUNDS {
@@ -219,7 +221,8 @@ impl EventLoop {
         }
         self.shared.connections.fetch_add(1, Ordering::AcqRel);
         self.last_id += 1;
-        let connection = Connection::new(ConnectionId(self.last_id), address, self.shared.limits);
+        let connection =
+            Connection::new(ConnectionId(self.last_id), address, self.shared.limits, protocol_for);
         self.add(|waker| Socket::new(stream, Client::new(connection), waker));
     }
 
@@ -358,6 +361,11 @@ impl EventLoop {
             self.to_attend.push(slot);
         }
     }
+}
+
+/// AMQP 0-9-1 answers whatever is not AMQP 1.0, if only with the header that it expected.
+fn protocol_for(header: &[u8; 8]) -> Box<dyn Protocol> {
+    if Amqp10::claims(header) { Box::<Amqp10>::default() } else { Box::<Amqp091>::default() }
 }
 
 /// Ends the process: it must never run with a shard missing, or confirm what it cannot store.

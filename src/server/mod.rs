@@ -22,9 +22,10 @@ use leveret_shards::topology::Topology;
 
 use self::event_loop::{Control, EventLoop};
 use self::placement::Loads;
-use crate::amqp091::{BasicProperties, Limits};
+use crate::amqp10::convert::AnyProperties;
+use crate::connection::Limits;
 use crate::data_error::DataError;
-use crate::settings::Settings;
+use crate::settings::{BareAddress, Settings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -94,6 +95,7 @@ impl Server {
                 max_message_bytes: settings.max_message_bytes,
                 heartbeat_seconds: settings.heartbeat_seconds,
                 handshake_timeout: settings.handshake_timeout,
+                bare_address_is_topic: settings.bare_address == BareAddress::Topic,
             },
             move_connections: settings.move_connections,
             loads: Loads::new(listeners.len()),
@@ -165,7 +167,7 @@ fn open_engine(
     let config = Config {
         doorbells: shared.doorbells.clone(),
         memory_budget_bytes: settings.memory_budget_bytes as usize,
-        codec: &BasicProperties,
+        codec: &AnyProperties,
         now_ms: shared.clock.ms_at(Instant::now()),
     };
     let shards = engine::open(&topology, &logs, known_logs, config)?;

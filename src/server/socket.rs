@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use socket2::SockRef;
 
 use super::placement::Residence;
-use crate::amqp091::Connection;
+use crate::connection::Connection;
 
 /// The most that one socket writes in one go, so that a huge message does not stall the shard.
 const WRITE_BYTES: usize = 1 << 20;

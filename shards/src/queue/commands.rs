@@ -6,7 +6,6 @@ use super::Queue;
 use super::consumer::{Consumer, State};
 use super::consumers::Consumers;
 use super::context::Context;
-use super::death::Reason;
 use super::dispatch::Return;
 use crate::command::{ChannelAddress, Command, ConsumerSlot, Notice, Outcome, Reply, Subscription};
 use crate::refusal::Refusal;
@@ -67,6 +66,19 @@ impl Queue {
             }
             Command::Settle { slot, numbers, outcome } => {
                 self.settle(from, slot, numbers, Some(outcome), cx);
+                Sequel::Nothing
+            }
+            Command::Annotate { slot, number, annotations, outcome } => {
+                let mut held = None;
+                if let Some(index) = self.consumers.find(from, slot) {
+                    self.consumers.all[index].unacked.remove(number..number + 1, |_, it| held = it);
+                    self.consumers.review(index);
+                }
+                held.into_iter().for_each(|it| self.annotate(it, annotations.clone(), outcome, cx));
+                Sequel::Nothing
+            }
+            Command::Grant { slot, grant } => {
+                self.consumers.find(from, slot).inspect(|&at| self.consumers.grant(at, grant));
                 Sequel::Nothing
             }
             Command::Limit { slot, limits } => {
@@ -193,9 +205,8 @@ impl Queue {
         self.consumers.review(index);
         for entry in failed {
             match outcome {
-                Some(Outcome::Reject) => self.kill(entry, Reason::Rejected, cx),
-                Some(_) => self.take_back(entry, Return::Failed, cx),
-                None => self.take_back(entry, Return::Released, cx),
+                Some(outcome) => self.conclude(entry, outcome, cx),
+                None => self.take_back(entry, Return::Abandoned, cx),
             }
         }
     }

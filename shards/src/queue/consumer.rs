@@ -6,6 +6,7 @@ use std::mem;
 use super::context::{Context, Services};
 use super::entry::Entry;
 use crate::command::{ChannelAddress, ConsumerSlot, Delivery, Notice, Subscription};
+use crate::credit::CreditState;
 use crate::ledger::Ledger;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,12 @@ pub(crate) struct Consumer {
     pub credit: u16,
     /// Whether it has asked for credit and had none since.
     pub wanting: bool,
+    /// Its standing credit ends at this delivery number. So deliveries need not count it down.
+    credit_end: u64,
+    standing: CreditState,
+    /// Whether it waits to hear of its standing credit, however a drain is going.
+    pub wants_echo: bool,
+    pub is_listed_to_report: bool,
     pub in_rotation: bool,
     pub next_number: u64,
     /// `None` is a delivery that timed out: it is requeued, but still fills the prefetch.
@@ -55,6 +62,10 @@ impl Consumer {
             window_bytes: subscription.window_bytes.into(),
             credit: 0,
             wanting: false,
+            credit_end: if subscription.needs_credit { 0 } else { u64::MAX },
+            standing: CreditState::default(),
+            wants_echo: false,
+            is_listed_to_report: false,
             in_rotation: false,
             next_number: 0,
             unacked: Ledger::default(),
@@ -71,6 +82,7 @@ impl Consumer {
         let prefetch = usize::from(self.subscription.limits.prefetch);
         self.state == State::Active
             && self.window_bytes > 0
+            && self.next_number < self.credit_end
             && !self.wanting
             && (prefetch == 0 || self.unacked.len() < prefetch)
     }
@@ -80,6 +92,14 @@ impl Consumer {
         self.subscription.limits.borrows && self.credit == 0
     }
 
+    /// Works on its standing credit.
+    pub fn with_credit<T>(&mut self, change: impl FnOnce(&mut CreditState) -> T) -> T {
+        self.standing.spend(self.standing.credit - (self.credit_end - self.next_number) as u32);
+        let result = change(&mut self.standing);
+        self.credit_end = self.next_number + u64::from(self.standing.credit);
+        result
+    }
+
     /// Adds a delivery to its next batch. Returns whether that began the batch.
     #[inline(always)]
     pub fn take(&mut self, entry: Entry, waiting: u64, cx: &mut Context) -> bool {
@@ -87,8 +107,10 @@ impl Consumer {
         let bytes = delivery.window_bytes();
         let is_first = self.batch.is_empty();
         if is_first {
-            self.batch
-                .reserve_exact((waiting as usize).min(self.window_bytes as usize / bytes + 1));
+            self.batch.reserve_exact(
+                (waiting.min(self.credit_end - self.next_number) as usize)
+                    .min(self.window_bytes as usize / bytes + 1),
+            );
         }
         self.window_bytes -= bytes as i64;
         self.batch_bytes += bytes;
@@ -100,9 +122,8 @@ impl Consumer {
     /// Holds the entry until it is settled, or ends it at once if nothing will settle it.
     #[inline(always)]
     pub fn deliver(&mut self, entry: Entry, cx: &mut Context) -> Delivery {
-        let stamps = entry.returns > 0 && cx.definition.settings().stamp_delivery_count;
-        let delivery_count = if stamps { entry.returns } else { 0 };
-        let redelivered = entry.redelivered;
+        let (redelivered, returns) = (entry.redelivered, entry.returns);
+        let is_stamped = returns > 0 && cx.definition.settings().stamp_delivery_count;
         let message = if self.subscription.no_ack {
             cx.retire(entry)
         } else {
@@ -112,7 +133,7 @@ impl Consumer {
         };
         self.next_number += 1;
         let message = message.expect("only a message in memory is delivered");
-        Delivery { message, redelivered, delivery_count }
+        Delivery { message, redelivered, returns, is_stamped }
     }
 
     pub fn send_batch(&mut self, services: &mut Services) {

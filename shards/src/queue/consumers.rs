@@ -8,7 +8,9 @@ use slab::Slab;
 use super::consumer::{Consumer, State};
 use super::context::Context;
 use super::entry::Entry;
+use super::ready::Ready;
 use crate::command::{ChannelAddress, ConsumerSlot, Notice};
+use crate::credit::Grant;
 use crate::ids::ConnectionId;
 
 /// A consumer's name, which holds when its connection moves.
@@ -28,6 +30,8 @@ pub(crate) struct Consumers {
     rotation: VecDeque<usize>,
     /// Those with a batch to send.
     batched: Vec<usize>,
+    /// Those that may wait to hear of their standing credit.
+    to_report: Vec<usize>,
     /// The one that a queue with a single active consumer delivers to.
     only: Option<usize>,
     /// No delivery times out before this.
@@ -144,6 +148,43 @@ impl Consumers {
         if let Some(deadline_ms) = self.all[index].start_timeout(cx) {
             self.next_timeout_ms = Some(deadline_ms.min(self.next_timeout_ms.unwrap_or(u64::MAX)));
         }
+    }
+
+    pub fn grant(&mut self, index: usize, grant: Grant) {
+        let consumer = &mut self.all[index];
+        consumer.with_credit(|credit| credit.grant(grant));
+        consumer.wants_echo |= grant.echo;
+        if (grant.echo || grant.drain)
+            && !std::mem::replace(&mut consumer.is_listed_to_report, true)
+        {
+            self.to_report.push(index);
+        }
+        self.review(index);
+    }
+
+    /// Answers echoes, and the drains that are over. Call it once all has been dispatched.
+    pub fn report_credit(&mut self, ready: &Ready, cx: &mut Context) {
+        self.to_report.retain(|&index| {
+            let listed = self.all.get_mut(index).filter(|consumer| consumer.is_listed_to_report);
+            let Some(consumer) = listed.filter(|it| it.state != State::Holding) else {
+                return false;
+            };
+            if consumer.state == State::Active {
+                let available = ready.tally().count;
+                let is_dry = available == 0 || self.only.is_some_and(|only| only != index);
+                let (state, is_draining) =
+                    consumer.with_credit(|credit| (credit.report(available, is_dry), credit.drain));
+                consumer.is_listed_to_report = is_draining;
+                if std::mem::take(&mut consumer.wants_echo) || state.drain {
+                    cx.services
+                        .notify(consumer.channel, Notice::Credit { slot: consumer.slot, state });
+                }
+                if !consumer.has_room() && std::mem::take(&mut consumer.in_rotation) {
+                    remove_first(&mut self.rotation, index);
+                }
+            }
+            consumer.is_listed_to_report
+        });
     }
 
     /// Takes back the deliveries that have timed out.

@@ -174,7 +174,7 @@ impl Context<'_> {
 
     #[inline(always)]
     fn make_entry(&mut self, lane: u16, key: u64, message: Message, logged: Logged) -> Entry {
-        let returns = message.returns();
+        let (returns, redelivered) = (message.returns(), message.is_redelivered());
         let entry = Entry {
             key,
             body_bytes: message.body().len() as u32,
@@ -182,7 +182,7 @@ impl Context<'_> {
             returns,
             lane,
             logged,
-            redelivered: returns > 0,
+            redelivered,
         };
         self.services.memory.resident_bytes += entry.resident_bytes();
         entry

@@ -51,6 +51,8 @@ impl Queue {
         let old = message.envelope();
         let envelope = Envelope {
             dead_lettered: true,
+            delayed: false,
+            redelivered: false,
             published_ms: cx.now_ms(),
             ttl_ms: None,
             returns: 0,

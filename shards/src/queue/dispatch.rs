@@ -1,22 +1,29 @@
 //! Hands ready messages to gets and consumers, and takes them back.
 
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
 use super::consumer::{Consumer, State};
 use super::context::Context;
 use super::death::Reason;
 use super::entry::{Entry, Logged};
-use super::errand::Fate;
+use super::errand::{Errand, Fate};
 use super::{Queue, STEP_MESSAGES};
-use crate::command::{Reply, Subscription};
+use crate::command::{Outcome, Reply, Subscription};
 use crate::message::{Envelope, Message};
 use crate::topology::Retry;
+use crate::value::Table;
 
 /// Why a delivered message comes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Return {
     /// Its consumer refused it, or took too long.
     Failed,
+    /// Its consumer failed, and wants the next one to know.
+    Reported,
     /// Its channel closed, maybe before anyone looked at it.
-    Released,
+    Abandoned,
 }
 
 impl Queue {
@@ -80,27 +87,91 @@ impl Queue {
         }
     }
 
-    /// Counts the failed delivery, and then requeues, retries or gives up on the message.
-    pub(super) fn take_back(&mut self, mut entry: Entry, why: Return, cx: &mut Context) {
+    /// Does as a consumer said with a delivery that it held.
+    pub(super) fn conclude(&mut self, entry: Entry, outcome: Outcome, cx: &mut Context) {
+        if let Some(entry) = self.judge(entry, outcome, cx) {
+            self.requeue(entry, cx);
+        }
+    }
+
+    /// Like [`Self::conclude`], once the message has gained these headers.
+    pub(super) fn annotate(
+        &mut self,
+        mut entry: Entry,
+        annotations: Arc<Table<'static>>,
+        outcome: Outcome,
+        cx: &mut Context,
+    ) {
+        let Some(old) = cx.take_message(&mut entry) else {
+            return self.extras().errands.push(Errand::Annotate { entry, annotations, outcome });
+        };
+        let mut headers = annotations.as_ref().clone();
+        let replaced: HashSet<_> = annotations.0.iter().map(|(name, _)| &**name).collect();
+        let others = cx.services.codec.headers(&old.envelope()).0.into_iter();
+        headers.0.extend(others.filter(|(name, _)| !replaced.contains(&**name)));
+        let properties = &cx.services.codec.rewrite(&old.envelope(), &headers, true);
+        cx.page_in(
+            &mut entry,
+            Message::new(&Envelope { properties, ..old.envelope() }, old.body()),
+        );
+        match self.judge(entry, outcome, cx) {
+            Some(entry) if entry.logged == Logged::No => self.requeue(entry, cx),
+            // The log never changes a message, so it takes this one anew, at the back.
+            Some(entry) => {
+                let returns = entry.returns;
+                let message = cx.retire(entry).expect("it is in memory");
+                self.enqueue(reissue(&message, returns), cx);
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn take_back(&mut self, entry: Entry, why: Return, cx: &mut Context) {
+        if let Some(entry) = self.count_return(entry, why, cx) {
+            self.requeue(entry, cx);
+        }
+    }
+
+    /// Returns the entry if it is to be requeued.
+    fn judge(&mut self, entry: Entry, outcome: Outcome, cx: &mut Context) -> Option<Entry> {
+        match outcome {
+            Outcome::Ack => drop(cx.retire(entry)),
+            Outcome::Reject => self.kill(entry, Reason::Rejected, cx),
+            Outcome::Requeue => return self.count_return(entry, Return::Failed, cx),
+            Outcome::Fail => return self.count_return(entry, Return::Reported, cx),
+            Outcome::Release => return Some(Entry { redelivered: true, ..entry }),
+        }
+        None
+    }
+
+    /// Counts the failed delivery. Returns the entry, unless it is retried or given up on.
+    fn count_return(&mut self, mut entry: Entry, why: Return, cx: &mut Context) -> Option<Entry> {
         let settings = cx.definition.settings();
         entry.redelivered = true;
         let counts = settings.delivery_limit.is_some()
             || settings.stamp_delivery_count
-            || settings.retry.is_some();
+            || settings.retry.is_some()
+            || why == Return::Reported;
         if counts && !cx.services.stopping {
             entry.returns = entry.returns.saturating_add(1);
             if settings.delivery_limit.is_some_and(|limit| entry.returns > limit) {
-                return self.kill(entry, Reason::DeliveryLimit, cx);
+                self.kill(entry, Reason::DeliveryLimit, cx);
+                return None;
             }
-            if settings.retry.is_some() && why == Return::Failed {
-                return self.finish(entry, Fate::Retry, cx);
+            if settings.retry.is_some() && why != Return::Abandoned {
+                self.finish(entry, Fate::Retry, cx);
+                return None;
             }
             if entry.logged == Logged::Durable {
                 let lane = cx.lane_id(entry.lane);
                 cx.journal.log().set_delivery_count(lane, entry.key, entry.returns);
             }
         }
-        self.ready.lane(entry.lane).requeue(entry, settings.message_ttl_ms);
+        Some(entry)
+    }
+
+    fn requeue(&mut self, entry: Entry, cx: &Context) {
+        self.ready.lane(entry.lane).requeue(entry, cx.definition.settings().message_ttl_ms);
     }
 
     /// Sets the message aside until its back-off is over, or its time to live.
@@ -109,9 +180,13 @@ impl Queue {
         let wait_ms = settings.retry.as_ref().map_or(0, |retry| back_off_ms(retry, returns));
         let deadline_ms = message.deadline_ms(settings.message_ttl_ms);
         let due_ms = cx.now_ms().saturating_add(wait_ms).min(deadline_ms);
-        let counted = Message::new(&Envelope { returns, ..message.envelope() }, message.body());
-        self.extras().delayed.insert(due_ms, counted, cx);
+        self.extras().delayed.insert(due_ms, reissue(message, returns), cx);
     }
+}
+
+/// A copy of a delivered message that carries its history on.
+fn reissue(message: &Message, returns: u32) -> Message {
+    Message::new(&Envelope { returns, redelivered: true, ..message.envelope() }, message.body())
 }
 
 fn back_off_ms(retry: &Retry, returns: u32) -> u64 {

@@ -3,12 +3,15 @@
 //! Reads end in any order, but errands are done in the order that they were given.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::Queue;
 use super::context::{Context, Purpose};
 use super::death::Reason;
 use super::entry::Entry;
+use crate::command::Outcome;
 use crate::store::{Run, Stored};
+use crate::value::Table;
 
 const MAX_READS: usize = 128;
 
@@ -18,6 +21,8 @@ pub(super) enum Errand {
     Expire { lane: u16, key: u64 },
     /// The entry has left its lane, and its message is needed for what comes next.
     Finish { entry: Entry, fate: Fate },
+    /// A consumer has settled the entry, and its message is to gain headers first.
+    Annotate { entry: Entry, annotations: Arc<Table<'static>>, outcome: Outcome },
     /// A purge took its entry.
     Nothing,
 }
@@ -68,7 +73,9 @@ impl Errands {
         {
             let (lane, key) = match errand {
                 Errand::Expire { lane, key } => (*lane, *key),
-                Errand::Finish { entry, .. } => (entry.lane, entry.key),
+                Errand::Finish { entry, .. } | Errand::Annotate { entry, .. } => {
+                    (entry.lane, entry.key)
+                }
                 Errand::Nothing => continue,
             };
             *read = Read::UnderWay;
@@ -138,11 +145,12 @@ impl Queue {
                     }
                 }
                 Errand::Finish { mut entry, fate } => {
-                    if entry.message.is_none() {
-                        let stored = read.expect("the log has what is not settled");
-                        cx.page_in(&mut entry, stored.message);
-                    }
+                    page_in(&mut entry, read, cx);
                     self.finish_now(entry, fate, cx);
+                }
+                Errand::Annotate { mut entry, annotations, outcome } => {
+                    page_in(&mut entry, read, cx);
+                    self.annotate(entry, annotations, outcome, cx);
                 }
                 Errand::Nothing => {}
             }
@@ -156,5 +164,11 @@ impl Queue {
             (Some(message), Fate::Retry) => self.retry(&message, returns, cx),
             (None, _) => {}
         }
+    }
+}
+
+fn page_in(entry: &mut Entry, read: Option<Stored>, cx: &mut Context) {
+    if entry.message.is_none() {
+        cx.page_in(entry, read.expect("the log has what is not settled").message);
     }
 }

@@ -155,12 +155,12 @@ impl Queue {
         forget_ms
     }
 
-    /// A retried message rejoins its queue, and a delayed one goes on to its exchange.
+    /// A message that waited joins its queue, or goes on to the exchange that delayed it.
     fn promote(&mut self, message: Message, cx: &mut Context) {
         if !matches!(cx.definition.role, QueueRole::Delay { .. }) {
-            // It has been offered before, so it gets no second chance against its TTL.
+            // One that has been offered before gets no second chance against its TTL.
             let ttl_ms = cx.definition.settings().message_ttl_ms;
-            if message.deadline_ms(ttl_ms) <= cx.now_ms() {
+            if message.is_redelivered() && message.deadline_ms(ttl_ms) <= cx.now_ms() {
                 return self.dead_letter(&message, Reason::Expired, cx);
             }
             return self.enqueue(message, cx);

@@ -99,7 +99,10 @@ impl Queue {
     pub fn publish(&mut self, message: Message, held: bool, cx: &mut Context) -> Option<Message> {
         let settings = cx.definition.settings();
         let takes_all = settings.overflow == Overflow::DropHead && settings.deduplication.is_none();
-        if takes_all && !matches!(cx.definition.role, QueueRole::Delay { .. }) {
+        if takes_all
+            && !message.is_delayed()
+            && !matches!(cx.definition.role, QueueRole::Delay { .. })
+        {
             self.enqueue(message, cx);
             return None;
         }
@@ -113,6 +116,7 @@ impl Queue {
         self.dispatch(cx);
         wake_ms = wake_ms.min(self.expire_fronts(cx));
         self.drop_overflow(cx);
+        self.consumers.report_credit(&self.ready, cx);
         wake_ms = wake_ms.min(self.read_ahead(cx));
         wake_ms = wake_ms.min(self.consumers.next_timeout_ms.unwrap_or(u64::MAX));
         wake_ms.min(self.abandoned_at_ms(cx))
@@ -182,7 +186,12 @@ impl Queue {
         if let Some(id) = id {
             self.extras().seen_ids.remember(&id, message.is_persistent(), cx);
         }
-        self.enqueue(message, cx);
+        match message.envelope().published_ms {
+            due_ms if message.is_delayed() && due_ms > cx.now_ms() => {
+                self.extras().delayed.insert(due_ms, message, cx);
+            }
+            _ => self.enqueue(message, cx),
+        }
         None
     }
 

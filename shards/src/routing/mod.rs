@@ -5,6 +5,7 @@
 
 mod canonical;
 mod consistent_hash;
+mod guard;
 mod headers;
 mod targets;
 #[cfg(test)]
@@ -20,6 +21,8 @@ pub(crate) use canonical::{canonical_fields, canonical_value};
 use consistent_hash::ConsistentHash;
 pub(crate) use consistent_hash::HashInput;
 pub use consistent_hash::HashedProperties;
+pub(crate) use guard::ORIGIN;
+pub use guard::{NO_LOCAL_ARGUMENT, PREFIX_PATTERN_ARGUMENT};
 use headers::Headers;
 use targets::Targets;
 pub(crate) use targets::{Found, Target};
@@ -141,7 +144,7 @@ impl Index {
         match self {
             Self::Direct(keys) => keys.entry(key.into()).or_default().add(rule.target),
             Self::Fanout(targets) => targets.add(rule.target),
-            Self::Topic(topic) => topic.bind(key, rule.target),
+            Self::Topic(topic) => topic.bind(rule),
             Self::Headers(headers) => headers.bind(rule.arguments, rule.target),
             Self::ConsistentHash(hash) => hash.bind(rule),
         }
@@ -159,7 +162,7 @@ impl Index {
                 }
             }
             Self::Fanout(targets) => targets.remove(rule.target),
-            Self::Topic(topic) => topic.unbind(key, rule.target),
+            Self::Topic(topic) => topic.unbind(rule),
             Self::Headers(headers) => headers.unbind(rule.arguments, rule.target),
             Self::ConsistentHash(hash) => hash.unbind(rule),
         }
@@ -174,7 +177,7 @@ impl Index {
                 }
             }),
             Self::Fanout(targets) => found.add_all(targets),
-            Self::Topic(topic) => subject.for_each_key(|key| topic.route(key, scratch, found)),
+            Self::Topic(topic) => return topic.route(subject, scratch, found),
             Self::Headers(index) => return index.route(subject.headers, scratch, found),
             Self::ConsistentHash(hash) => return hash.route(subject, scratch, found),
         }

@@ -12,6 +12,8 @@ pub(crate) enum Target {
     Queue(QueueAddress),
     /// By its place in this shard's table of exchanges.
     Exchange(usize),
+    /// Stands for the target of the topic binding with this id, which has more to test.
+    Guarded(u64),
 }
 
 /// Several bindings may lead to one target. It is listed once, until the last of them goes.
@@ -34,6 +36,15 @@ enum Members {
 impl Targets {
     pub fn is_empty(&self) -> bool {
         matches!(self.members, Members::None)
+    }
+
+    #[inline]
+    pub fn for_each(&self, mut visit: impl FnMut(Target)) {
+        match &self.members {
+            Members::None => {}
+            Members::One(target) => visit(*target),
+            Members::Many(counts) => counts.keys().copied().for_each(visit),
+        }
     }
 
     pub fn add(&mut self, target: Target) {
@@ -107,11 +118,7 @@ impl<'a> Found<'a> {
             return;
         }
         self.matches += 1;
-        match &targets.members {
-            Members::None => {}
-            Members::One(target) => self.push(*target),
-            Members::Many(counts) => counts.keys().for_each(|&target| self.push(target)),
-        }
+        targets.for_each(|target| self.push(target));
     }
 
     /// An exchange that was reached and has not routed yet. It may come up more than once.
@@ -134,6 +141,7 @@ impl<'a> Found<'a> {
         match target {
             Target::Queue(address) => self.queues.push(address),
             Target::Exchange(slot) => self.exchanges.push(slot),
+            Target::Guarded(_) => unreachable!("its topic exchange looks behind it"),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::ids::{QueueAddress, ShardId, VhostId};
 use crate::message::{Envelope, Message, PropertiesCodec, Property};
 use crate::publisher::{Batch, Parcel, Publisher, Sender};
 use crate::refusal::Refusal;
-use crate::routing::{HashedProperties, RouteMode, Routed};
+use crate::routing::{HashedProperties, ORIGIN, RouteMode, Routed};
 use crate::value::{Table, Value};
 
 /// What routing needs to know of a message.
@@ -51,6 +51,16 @@ impl Outbound {
         }
     }
 
+    #[inline(always)]
+    fn post(&mut self, queue: QueueAddress, number: u64, message: Message) {
+        let (parcels, last_len) = &mut self.staged[queue.shard.index()];
+        if parcels.is_empty() {
+            self.staged_shards.push(queue.shard);
+            parcels.reserve(*last_len);
+        }
+        parcels.push(Parcel { queue, number, message });
+    }
+
     /// The targets, for a caller that knows better than routing.
     pub fn override_targets(&mut self) -> &mut Vec<QueueAddress> {
         self.valid_for = None;
@@ -62,6 +72,12 @@ impl Shard {
     /// Finds the queues that a client's message reaches. Returns whether there are any.
     #[inline(always)]
     pub fn route(&mut self, route: Route) -> Result<bool, Refusal> {
+        self.route_from(None, route)
+    }
+
+    /// Like [`Self::route`], for a client that a binding may name as an origin to leave out.
+    #[inline(always)]
+    pub fn route_from(&mut self, origin: Option<&str>, route: Route) -> Result<bool, Refusal> {
         let cache = &self.outbound;
         if cache.valid_for == Some((route.vhost, self.replica.generation()))
             && !route.has_copies
@@ -70,27 +86,40 @@ impl Shard {
         {
             return Ok(!cache.targets.is_empty());
         }
-        self.route_as(RouteMode::Publish, route)
+        self.route_as(RouteMode::Publish, origin, route)
     }
 
     /// Addresses a message to the queues that were just found. Only one publisher on a
     /// shard may have staged messages at a time.
     #[inline(always)]
     pub fn stage(&mut self, publisher: &mut Publisher, message: Message) {
-        let Outbound { targets, staged, staged_shards, staged_bytes, .. } = &mut self.outbound;
-        let number = publisher.take_number();
-        *staged_bytes += message.as_bytes().len() + targets.len() * size_of::<Parcel>();
-        let mut address = |queue: QueueAddress, message| {
-            let (parcels, last_len) = &mut staged[queue.shard.index()];
-            if parcels.is_empty() {
-                staged_shards.push(queue.shard);
-                parcels.reserve(*last_len);
+        let (outbound, number) = (&mut self.outbound, publisher.take_number());
+        let count = outbound.targets.len();
+        outbound.staged_bytes += message.as_bytes().len() + count * size_of::<Parcel>();
+        if let Some(&last) = outbound.targets.last() {
+            (0..count - 1)
+                .for_each(|at| outbound.post(outbound.targets[at], number, message.clone()));
+            outbound.post(last, number, message);
+        }
+    }
+
+    /// Like [`Self::stage`], for one queue that needs no routing.
+    #[inline(always)]
+    pub fn stage_for(&mut self, publisher: &mut Publisher, queue: QueueAddress, message: Message) {
+        self.outbound.staged_bytes += message.as_bytes().len() + size_of::<Parcel>();
+        self.outbound.post(queue, publisher.take_number(), message);
+    }
+
+    /// Addresses a message to the queues that were just found, but for `except`. It shares its
+    /// number and its fate with the next message that is staged.
+    pub fn stage_copy(&mut self, publisher: &Publisher, message: &Message, except: QueueAddress) {
+        let (outbound, number) = (&mut self.outbound, publisher.next_number());
+        outbound.staged_bytes +=
+            message.as_bytes().len() + outbound.targets.len() * size_of::<Parcel>();
+        for at in 0..outbound.targets.len() {
+            if outbound.targets[at] != except {
+                outbound.post(outbound.targets[at], number, message.clone());
             }
-            parcels.push(Parcel { queue, number, message });
-        };
-        if let Some((&last, others)) = targets.split_last() {
-            others.iter().for_each(|&queue| address(queue, message.clone()));
-            address(last, message);
         }
     }
 
@@ -130,7 +159,12 @@ impl Shard {
         }
     }
 
-    pub(super) fn route_as(&mut self, mode: RouteMode, route: Route) -> Result<bool, Refusal> {
+    pub(super) fn route_as(
+        &mut self,
+        mode: RouteMode,
+        origin: Option<&str>,
+        route: Route,
+    ) -> Result<bool, Refusal> {
         let (exchange, key) = (route.envelope.exchange, route.envelope.routing_key);
         let cache = &mut self.outbound;
         cache.valid_for = None;
@@ -138,7 +172,9 @@ impl Shard {
             self.replica.route(route.vhost, exchange, key, headers, mode, &mut cache.targets)
         };
         if route.has_copies || route_with(None)? == Routed::NeedsHeaders {
-            route_with(Some(&routing_headers(&route.envelope, self.services.codec)))?;
+            let mut headers = routing_headers(&route.envelope, self.services.codec);
+            headers.set(ORIGIN, origin.map_or(Value::Void, Value::string));
+            route_with(Some(&headers))?;
         } else if mode == RouteMode::Publish {
             cache.valid_for = Some((route.vhost, self.replica.generation()));
             exchange.clone_into(&mut cache.exchange);

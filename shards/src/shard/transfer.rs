@@ -107,7 +107,7 @@ impl Shard {
         let envelope = message.envelope();
         let headers = self.services.codec.headers(&envelope);
         let has_copies = headers.get("CC").is_some();
-        let routed = self.route_as(mode, Route { vhost: source.vhost, envelope, has_copies });
+        let routed = self.route_as(mode, None, Route { vhost: source.vhost, envelope, has_copies });
         let targets = self.outbound.override_targets();
         if routed.is_err() {
             targets.clear();

@@ -207,6 +207,15 @@ impl ExchangeEntry {
         })
     }
 
+    /// Whether clients may publish to it.
+    #[inline]
+    pub fn check_public(&self) -> Result<(), Refusal> {
+        if self.internal {
+            return Err(Refusal::access_refused(format!("cannot publish to internal {self}")));
+        }
+        Ok(())
+    }
+
     pub fn check_equivalent(&self, declaration: &ExchangeDeclaration) -> Result<(), Refusal> {
         let of = self.resource();
         check_property(of, "type", declaration.kind.name(), self.kind.name())?;

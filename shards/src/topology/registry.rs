@@ -138,6 +138,7 @@ impl Registry {
             }
             Request::Bind(binding) => self.bind(origin, binding)?,
             Request::Unbind(binding) => self.unbind(origin, binding)?,
+            Request::ListBindings(like) => return self.list_bindings(origin, like),
         }
         Ok(Answer::Done)
     }
@@ -259,6 +260,24 @@ impl Registry {
             Err(refusal) => return Err(refusal),
         }
         Ok(())
+    }
+
+    fn list_bindings(&self, origin: Origin, like: Binding) -> Result<Answer, Refusal> {
+        let like = match self.new_binding(origin, like) {
+            Err(refusal) if refusal.kind == RefusalKind::NotFound => {
+                return Ok(Answer::Bindings(Vec::new()));
+            }
+            like => like?,
+        };
+        let arguments = |id| match self.catalog.get(id)? {
+            Entry::Binding(it) if it.source.id == like.source.id && it.key == like.key => {
+                Some(it.arguments.clone())
+            }
+            _ => None,
+        };
+        Ok(Answer::Bindings(
+            self.catalog.bindings_to(like.destination.id()).filter_map(arguments).collect(),
+        ))
     }
 
     /// The entry that would take the next id.

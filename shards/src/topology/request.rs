@@ -99,12 +99,15 @@ pub enum Request {
     },
     Bind(Binding),
     Unbind(Binding),
+    /// The arguments of each binding that differs from this one in nothing else.
+    ListBindings(Binding),
 }
 
 #[derive(Clone, Debug)]
 pub enum Answer {
     Done,
     Queue { entry: Arc<QueueEntry>, created: bool },
+    Bindings(Vec<Table<'static>>),
 }
 
 #[derive(Clone, Debug)]

@@ -109,9 +109,8 @@ impl Router {
             return Ok(Routed::Done);
         }
         let first = vhost.exchange_slot(exchange)?;
-        let entry = &self.exchanges[first].entry;
-        if entry.internal && mode == RouteMode::Publish {
-            return Err(Refusal::access_refused(format!("cannot publish to internal {entry}")));
+        if mode == RouteMode::Publish {
+            self.exchanges[first].entry.check_public()?;
         }
         let mut next = Some(first);
         while let Some(slot) = next.take().or_else(|| found.next_exchange()) {

@@ -1,20 +1,18 @@
 //! The life of a channel's consumers: `basic.consume`, `basic.cancel` and `basic.get`.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use leveret_shards::command::{Command, ConsumerSlot, Limits, Outcome, Reply, Subscription};
+use leveret_shards::command::{Command, ConsumerSlot, Limits, Reply, Subscription};
 use leveret_shards::ids::QueueAddress;
 use leveret_shards::topology::{Answer, QueueEntry, QueueRole, Request, unguessable_name};
 use leveret_shards::value::{Table, Value};
 
-use super::delivering::Window;
+use super::Channel;
 use super::waiting::{Then, gone};
-use super::{Channel, tell};
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Consume;
 use crate::amqp091::exception::{Code, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::{Scope, Settlements, Window};
 
 /// The name that stands for direct reply-to.
 pub(super) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -36,8 +34,7 @@ pub(super) struct Consumer {
     /// The queue's number for its next delivery.
     pub next_number: u64,
     pub unacked: usize,
-    /// Settlements that have not left yet.
-    pub settled: Option<(Range<u64>, Outcome)>,
+    pub settled: Settlements,
 }
 
 impl Consumer {
@@ -51,7 +48,7 @@ impl Consumer {
             window: Window::default(),
             next_number: 0,
             unacked: 0,
-            settled: None,
+            settled: Settlements::default(),
         }
     }
 }
@@ -93,7 +90,6 @@ impl Channel {
             let problem = if no_ack { "already set" } else { "cannot acknowledge" };
             return Err(Code::PreconditionFailed.because(format_args!("reply consumer {problem}")));
         }
-        scope.peer.owns_queues = true;
         self.change(
             ids::BASIC_CONSUME,
             Request::DeclareReplyQueue,
@@ -132,7 +128,7 @@ impl Channel {
     pub(super) fn cancel(&mut self, tag: &str, no_wait: bool, scope: &mut Scope) -> Result {
         let slot = self.consumer_tags.get(tag).copied();
         if let Some(slot) = slot {
-            tell(self.consumers[slot as usize].queue, Command::Cancel { slot }, scope);
+            scope.tell(self.consumers[slot as usize].queue, Command::Cancel { slot });
         }
         self.wait(
             ids::BASIC_CANCEL,
@@ -169,7 +165,7 @@ impl Channel {
             })
         });
         let number = slot.map_or(0, |slot| self.consumers[slot as usize].next_number);
-        tell(queue.address, Command::Get { slot: slot.unwrap_or(NO_SLOT), number, no_ack }, scope);
+        scope.tell(queue.address, Command::Get { slot: slot.unwrap_or(NO_SLOT), number, no_ack });
         scope.peer.affinity.observe(queue.address.shard, 1);
         self.wait(ids::BASIC_GET, 1, Then::Get { queue, slot });
         Ok(())
@@ -183,7 +179,7 @@ impl Channel {
     ) -> usize {
         for (slot, consumer) in self.consumers.iter().filter(|(_, consumer)| consumer.tag.is_some())
         {
-            tell(consumer.queue, command(slot as ConsumerSlot, consumer), scope);
+            scope.tell(consumer.queue, command(slot as ConsumerSlot, consumer));
         }
         self.consumer_tags.len()
     }
@@ -218,7 +214,7 @@ impl Channel {
             window: Window::new(subscription.window_bytes),
             ..Consumer::new(queue.address)
         }) as ConsumerSlot;
-        tell(queue.address, Command::Subscribe { slot, subscription }, scope);
+        scope.tell(queue.address, Command::Subscribe { slot, subscription });
         subscribing.asked = Some((queue, slot));
         self.wait(ids::BASIC_CONSUME, 1, Then::Subscribe(subscribing));
     }

@@ -8,13 +8,13 @@ use leveret_shards::topology::{
     Request, check_not_default, strip_line_breaks,
 };
 
+use super::Channel;
 use super::consuming::REPLY_TO;
 use super::waiting::{Then, gone};
-use super::{Channel, tell};
 use crate::amqp091::codec::ids::{self, MethodId};
 use crate::amqp091::codec::method::ExchangeDeclare;
 use crate::amqp091::exception::{Code, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 
 /// A `queue.declare` under way.
 #[derive(Debug)]
@@ -146,7 +146,7 @@ impl Channel {
 
     pub(super) fn purge_queue(&mut self, name: &str, no_wait: bool, scope: &mut Scope) -> Result {
         let queue = self.find_queue(name, scope)?;
-        tell(queue.address, Command::Purge, scope);
+        scope.tell(queue.address, Command::Purge);
         self.wait(ids::QUEUE_PURGE, 1, Then::Purge { queue, no_wait });
         Ok(())
     }
@@ -163,7 +163,7 @@ impl Channel {
         let queue = scope.shard.topology().queue(scope.peer.vhost, name.as_bytes()).ok().cloned();
         if let Some(queue) = &queue {
             queue.check_access(scope.peer.id)?;
-            tell(queue.address, delete, scope);
+            scope.tell(queue.address, delete);
         }
         let then = Then::Delete { cancelled: Vec::new(), no_wait };
         self.wait(ids::QUEUE_DELETE, queue.iter().count(), then);
@@ -185,7 +185,7 @@ impl Channel {
         then: Then,
         scope: &mut Scope,
     ) -> Result {
-        scope.shard.change(scope.peer.vhost, scope.address(), request);
+        scope.change(request);
         self.wait(method, 1, then);
         Ok(())
     }
@@ -193,12 +193,11 @@ impl Channel {
     /// Asks the queue for its counts, or else the topology for the queue.
     fn ask(&mut self, declaring: Box<Declaring>, scope: &mut Scope) -> Result {
         if let Some(queue) = &declaring.queue {
-            tell(queue.address, Command::Status, scope);
+            scope.tell(queue.address, Command::Status);
             self.wait(ids::QUEUE_DECLARE, 1, Then::Declare(declaring));
             return Ok(());
         }
         let declaration = declaring.declaration.clone().expect("a passive declare has its queue");
-        scope.peer.owns_queues |= declaration.exclusive;
         let request = Request::DeclareQueue(declaration);
         self.change(ids::QUEUE_DECLARE, request, Then::Declare(declaring), scope)
     }

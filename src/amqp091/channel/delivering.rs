@@ -1,41 +1,17 @@
 //! Writes deliveries, and lets queues send more only as fast as the socket takes them.
 
-use leveret_shards::command::{Command, ConsumerSlot, Delivery, Reply};
+use leveret_shards::command::{ConsumerSlot, Delivery, Reply};
+use leveret_shards::message::Format;
 use leveret_shards::value::Value;
 
+use super::Channel;
 use super::settling::Unacked;
-use super::{Channel, tell};
+use crate::amqp10::convert::to_amqp091;
 use crate::amqp091::codec::content::ContentWriter;
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::properties::{self, Edit};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 use crate::output::Output;
-
-/// How many bytes may be on their way to a consumer. It bounds what a consumer that stops
-/// reading can take out of its queue.
-#[derive(Debug, Default)]
-pub(super) struct Window {
-    size_bytes: u32,
-    /// Delivered since the last refill.
-    used_bytes: usize,
-}
-
-impl Window {
-    const CONNECTION_BYTES: usize = 4 << 20;
-
-    pub fn new(size_bytes: u32) -> Self {
-        Self { size_bytes, used_bytes: 0 }
-    }
-
-    /// The window for each of a connection's consumers.
-    pub fn size_for(consumers: usize) -> u32 {
-        (Self::CONNECTION_BYTES / consumers.max(1)).clamp(16 << 10, 512 << 10) as u32
-    }
-
-    fn needs_refill(&self) -> bool {
-        self.used_bytes >= self.size_bytes as usize / 2
-    }
-}
 
 impl Channel {
     pub(super) fn deliver(
@@ -59,12 +35,7 @@ impl Channel {
         }
         scope.peer.delivery_bytes += scope.peer.output.len() - before;
         scope.peer.affinity.observe(consumer.queue.shard, count);
-
-        let was_listed = consumer.window.needs_refill();
-        consumer.window.used_bytes += window_bytes;
-        if consumer.window.needs_refill() && !was_listed {
-            scope.peer.refills.push((scope.channel, slot));
-        }
+        consumer.window.spend(window_bytes, slot, scope);
         let held_by = (!consumer.no_ack).then_some(slot);
         self.take_tags(held_by, count);
     }
@@ -91,13 +62,8 @@ impl Channel {
     /// Gives a consumer's queue back the window that the socket has taken.
     pub fn refill(&mut self, slot: ConsumerSlot, scope: &mut Scope) {
         let Some(consumer) = self.consumers.get_mut(slot as usize) else { return };
-        if consumer.tag.is_some() && consumer.window.needs_refill() {
-            // The size follows the number of consumers, but shrinks by at most half at a time.
-            let Window { size_bytes: old_bytes, used_bytes } = consumer.window;
-            let size_bytes = Window::size_for(scope.peer.consumers).max(old_bytes.div_ceil(2));
-            consumer.window = Window::new(size_bytes);
-            let bytes = (used_bytes + size_bytes as usize - old_bytes as usize) as u32;
-            tell(consumer.queue, Command::Refill { slot, bytes }, scope);
+        if consumer.tag.is_some() {
+            consumer.window.refill(consumer.queue, slot, scope);
         }
     }
 
@@ -119,13 +85,22 @@ impl Channel {
 
 #[inline(always)]
 fn write_content(delivery: &Delivery, published: &[u8], writer: &mut ContentWriter) {
-    let stamped = (delivery.delivery_count > 0).then(|| stamp(published, delivery.delivery_count));
-    writer.content(&delivery.message, stamped.as_deref().unwrap_or(published));
+    if delivery.is_stamped || delivery.message.format() != Format::Amqp091 {
+        return write_changed_content(delivery, writer);
+    }
+    writer.content(&delivery.message, published);
 }
 
-#[cold]
-fn stamp(published: &[u8], delivery_count: u32) -> Vec<u8> {
-    let mut headers = properties::headers(published);
-    headers.set("x-delivery-count", Value::I64(delivery_count.into()));
-    properties::edit(published, &[Edit::Headers(&headers)])
+#[inline(never)]
+fn write_changed_content(delivery: &Delivery, writer: &mut ContentWriter) {
+    let is_foreign = delivery.message.format() != Format::Amqp091;
+    let converted = is_foreign.then(|| to_amqp091(&delivery.message));
+    let message = converted.as_ref().unwrap_or(&delivery.message);
+    let published = message.envelope().properties;
+    let stamped = delivery.is_stamped.then(|| {
+        let mut headers = properties::headers(published);
+        headers.set("x-delivery-count", Value::I64(delivery.returns.into()));
+        properties::edit(published, &[Edit::Headers(&headers)])
+    });
+    writer.content(message, stamped.as_deref().unwrap_or(published));
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use leveret_shards::command::{Command, ConsumerSlot, Notice};
-use leveret_shards::ids::{QueueAddress, QueueId};
+use leveret_shards::ids::QueueId;
 use leveret_shards::ledger::Ledger;
 use leveret_shards::publisher::Publisher;
 use slab::Slab;
@@ -32,10 +32,7 @@ use super::codec::frame::{Frame, Kind};
 use super::codec::ids::{self, MethodId};
 use super::codec::method::{Method, Settle};
 use super::exception::{Code, Exception, Result};
-use super::peer::Scope;
-
-/// Publishes leave for their queues once this much has gathered.
-const BATCH_BYTES: usize = 512 << 10;
+use crate::connection::{BATCH_BYTES, Scope};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
@@ -115,6 +112,7 @@ impl Channel {
             }
             Notice::Wants { slot } => self.shared_prefetch.enlist(slot),
             Notice::Cancelled { slot } => self.note_cancelled(slot, scope),
+            Notice::Credit { .. } => unreachable!("no consumer here has standing credit"),
             Notice::Failed(refusal) => return Err(refusal.into()),
         }
         let result = self.proceed(reply, scope);
@@ -288,18 +286,13 @@ impl Channel {
             replies += 1;
         }
         for (slot, consumer) in std::mem::take(&mut self.consumers) {
-            tell(consumer.queue, Command::Release { slot: slot as ConsumerSlot }, scope);
+            scope.tell(consumer.queue, Command::Release { slot: slot as ConsumerSlot });
         }
         self.consumer_tags = HashMap::default();
         self.unacked = Ledger::default();
         self.shared_prefetch.is_paused = true;
         self.wait_until_quiet(replies, then);
     }
-}
-
-#[inline]
-fn tell(queue: QueueAddress, command: Command, scope: &mut Scope) {
-    scope.shard.send(queue, scope.address(), command);
 }
 
 fn has_no_reply(id: MethodId) -> bool {

@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 
 use leveret_shards::command::{Command, ConsumerSlot};
 
+use super::Channel;
 use super::waiting::Then;
-use super::{Channel, tell};
 use crate::amqp091::codec::ids;
 use crate::amqp091::exception::{Code, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 
 #[derive(Debug, Default)]
 pub(super) struct SharedPrefetch {
@@ -93,7 +93,7 @@ impl Channel {
     #[inline]
     pub(super) fn lend(&mut self, scope: &mut Scope) {
         while let Some((slot, count)) = self.shared_prefetch.next_loan() {
-            tell(self.consumers[slot as usize].queue, Command::Lend { slot, count }, scope);
+            scope.tell(self.consumers[slot as usize].queue, Command::Lend { slot, count });
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Publish;
 use crate::amqp091::codec::properties::{self, Edit, Summary};
 use crate::amqp091::exception::{Code, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 
 const MAX_TTL_MS: u64 = 315_360_000_000;
 const NO_ROUTE: u16 = 312;
@@ -140,18 +140,15 @@ impl Channel {
     #[inline]
     pub(super) fn flush_publishes(&mut self, scope: &mut Scope) {
         if self.publisher.has_staged() {
-            let (from, affinity) = (scope.address(), &mut scope.peer.affinity);
-            scope.peer.flying_bytes += scope.shard.staged_bytes();
-            scope.shard.flush(&mut self.publisher, from, |to, count| affinity.observe(to, count));
+            scope.flush(&mut self.publisher);
             self.confirm(scope);
         }
     }
 
     /// Tells the client of every message whose fate has become known.
     pub(super) fn confirm(&mut self, scope: &mut Scope) {
-        scope.peer.flying_bytes -= self.publisher.flying_bytes();
         let mut acked_to = None;
-        while let Some(confirmed) = self.publisher.poll_confirmed() {
+        while let Some(confirmed) = scope.poll_confirmed(&mut self.publisher) {
             match &mut self.mode {
                 Mode::Confirm(first) if confirmed.numbers.start >= *first => {
                     acked_to = send_nacks(&confirmed, *first, acked_to, scope);
@@ -161,7 +158,6 @@ impl Channel {
             }
         }
         send_ack(acked_to, scope);
-        scope.peer.flying_bytes += self.publisher.flying_bytes();
     }
 
     pub(super) fn select_confirms(&mut self, no_wait: bool) -> Result {
@@ -219,7 +215,7 @@ impl Channel {
             return Err(Code::UnexpectedFrame.because(cause));
         }
         message.extend(piece);
-        scope.peer.hold_uncommitted(piece.len())
+        Ok(scope.peer.hold_uncommitted(piece.len())?)
     }
 
     fn accept_if_whole(&mut self, scope: &mut Scope) -> Result {

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use leveret_shards::command::{Command, ConsumerSlot, Outcome};
+use leveret_shards::command::{ConsumerSlot, Outcome};
 
 use super::waiting::Then;
-use super::{Channel, Mode, tell};
+use super::{Channel, Mode};
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Settle;
 use crate::amqp091::exception::{Code, Exception, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 
 /// A delivery, as its queue knows it.
 #[derive(Clone, Copy, Debug)]
@@ -48,16 +48,8 @@ impl Channel {
             let consumer = &mut self.consumers[slot as usize];
             consumer.unacked -= 1;
             self.shared_prefetch.unacked -= usize::from(!consumer.is_getter);
-            match &mut consumer.settled {
-                Some((numbers, same)) if numbers.end == number && *same == outcome => {
-                    numbers.end += 1
-                }
-                settled => match settled.replace((number..number + 1, outcome)) {
-                    Some((numbers, outcome)) => {
-                        tell(consumer.queue, Command::Settle { slot, numbers, outcome }, scope);
-                    }
-                    None => self.settled.push(slot),
-                },
+            if consumer.settled.add(number, outcome, consumer.queue, slot, scope) {
+                self.settled.push(slot);
             }
         });
     }
@@ -67,8 +59,7 @@ impl Channel {
         for at in 0..self.settled.len() {
             let slot = self.settled[at];
             let consumer = &mut self.consumers[slot as usize];
-            let (numbers, outcome) = consumer.settled.take().expect("that is why it is listed");
-            tell(consumer.queue, Command::Settle { slot, numbers, outcome }, scope);
+            consumer.settled.flush(consumer.queue, slot, scope);
             self.forget_if_spent(slot);
         }
         self.settled.clear();

@@ -13,10 +13,10 @@ use leveret_shards::publisher::Confirmed;
 use super::publishing::Routing;
 use super::settling::Unacked;
 use super::waiting::Then;
-use super::{Channel, Mode, tell};
+use super::{Channel, Mode};
 use crate::amqp091::codec::ids;
 use crate::amqp091::exception::{Code, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 
 #[derive(Debug, Default)]
 pub(super) struct Transaction {
@@ -37,7 +37,7 @@ impl Transaction {
         let bytes = message.as_bytes().len() + size_of::<(Message, Routing)>();
         self.publishes.push((message, routing));
         self.held_bytes += bytes;
-        scope.peer.hold_uncommitted(bytes)
+        Ok(scope.peer.hold_uncommitted(bytes)?)
     }
 
     /// Marks the deliveries in `tags` that are not marked yet. Returns the last of those.
@@ -110,7 +110,7 @@ impl Channel {
             self.settle_now(tag..tag + 1, outcome, scope);
         }
         self.flush_settlements(scope);
-        queues.iter().for_each(|&queue| tell(queue, Command::Sync, scope));
+        queues.iter().for_each(|&queue| scope.tell(queue, Command::Sync));
         self.wait(ids::TX_COMMIT, queues.len(), Then::Send(ids::TX_COMMIT_OK));
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::declaring::Declaring;
 use super::{Channel, State};
 use crate::amqp091::codec::ids::{self, MethodId};
 use crate::amqp091::exception::{Exception, Result};
-use crate::amqp091::peer::Scope;
+use crate::connection::Scope;
 
 #[derive(Debug)]
 pub(super) struct Waiting {

@@ -10,15 +10,19 @@ use super::table;
 /// A property's bit in the flags. Properties follow the flags from the highest bit down.
 pub type Flag = u16;
 
+pub const CONTENT_TYPE: Flag = 1 << 15;
+pub const CONTENT_ENCODING: Flag = 1 << 14;
 pub const HEADERS: Flag = 1 << 13;
-const DELIVERY_MODE: Flag = 1 << 12;
-const PRIORITY: Flag = 1 << 11;
-const CORRELATION_ID: Flag = 1 << 10;
+pub const DELIVERY_MODE: Flag = 1 << 12;
+pub const PRIORITY: Flag = 1 << 11;
+pub const CORRELATION_ID: Flag = 1 << 10;
 pub const REPLY_TO: Flag = 1 << 9;
-const EXPIRATION: Flag = 1 << 8;
-const MESSAGE_ID: Flag = 1 << 7;
-const TIMESTAMP: Flag = 1 << 6;
-const USER_ID: Flag = 1 << 4;
+pub const EXPIRATION: Flag = 1 << 8;
+pub const MESSAGE_ID: Flag = 1 << 7;
+pub const TIMESTAMP: Flag = 1 << 6;
+pub const TYPE: Flag = 1 << 5;
+pub const USER_ID: Flag = 1 << 4;
+pub const APP_ID: Flag = 1 << 3;
 const UNASSIGNED: Flag = 0b11;
 
 /// What the broker acts on when a message is published.
@@ -78,7 +82,7 @@ impl<'a> Summary<'a> {
 
 /// Shows `visit` each property that is present, with its length if it has one.
 #[inline(always)]
-fn visit<'a>(properties: &'a [u8], mut visit: impl FnMut(Flag, &'a [u8])) -> Result<()> {
+pub(super) fn visit<'a>(properties: &'a [u8], mut visit: impl FnMut(Flag, &'a [u8])) -> Result<()> {
     let mut reader = Reader(properties);
     let mut flags = reader.short()?;
     if flags & UNASSIGNED != 0 {

@@ -1,56 +1,55 @@
 //! Hands each frame to whoever acts on it.
 
 use bytes::Buf;
-use leveret_shards::shard::Shard;
 
-use super::{Connection, Input};
+use super::Amqp091;
 use crate::amqp091::codec::Malformed;
 use crate::amqp091::codec::frame::{self, Frame, Head, Kind};
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Method;
 use crate::amqp091::codec::writer::MethodWriter;
 use crate::amqp091::exception::{Code, Result};
+use crate::connection::{Input, Peer, Scope};
 
 /// A body frame of which this much has come is passed on without waiting for its end.
 const STREAM_BYTES: usize = 1 << 10;
 
-impl Connection {
+impl Amqp091 {
     /// Takes one frame from the start of `input`, or a run of them for one channel.
-    pub(super) fn receive_some(&mut self, input: &mut &[u8], shard: &mut Shard) -> Result {
-        match self.input {
-            Input::Discard | Input::Ended => *input = &[],
-            Input::Handshake(step) => return self.shake_hands(step, input, shard),
-            _ if self.streaming.is_some() => return self.stream_body(input, shard),
-            _ => match Frame::parse(input, self.peer.frame_max)? {
-                None => self.begin_streaming(input)?,
-                Some((frame, rest)) if self.input == Input::Frames && self.must_hold(frame) => {
+    pub(super) fn receive_some(&mut self, input: &mut &[u8], scope: &mut Scope) -> Result {
+        match scope.peer.input {
+            Input::Handshake => return self.shake_hands(input, scope),
+            _ if self.streaming.is_some() => return self.stream_body(input, scope),
+            _ => match Frame::parse(input, scope.peer.frame_max)? {
+                None => self.begin_streaming(input, scope.peer)?,
+                Some((frame, rest))
+                    if scope.peer.input == Input::Frames && self.must_hold(frame) =>
+                {
                     let bytes = &input[..input.len() - rest.len()];
                     self.held.entry(frame.channel).or_default().extend_from_slice(bytes);
                     self.held_bytes += bytes.len();
                     *input = rest;
                 }
-                Some((frame, rest)) => return self.dispatch(frame, rest, input, shard),
+                Some((frame, rest)) => return self.dispatch(frame, rest, input, scope),
             },
         }
         Ok(())
     }
 
     /// Acts on held frames whose channels no longer wait.
-    pub(super) fn replay_held(&mut self, shard: &mut Shard) -> Result {
-        if self.errand.as_ref().is_some_and(|errand| errand.has_begun()) {
-            return Ok(());
-        }
-        let ready: Vec<u16> = self.held.keys().copied().filter(|n| !self.is_waiting(*n)).collect();
+    pub(super) fn replay(&mut self, scope: &mut Scope) -> Result {
+        let ready: Vec<u16> =
+            self.held.keys().copied().filter(|n| !self.is_channel_waiting(*n)).collect();
         for number in ready {
             let mut held = self.held.remove(&number).expect("it was just listed");
             let mut input = &held[..];
             let mut result = Ok(());
             while result.is_ok()
-                && !self.is_waiting(number)
-                && (self.input != Input::Frames || !self.peer.is_throttled())
-                && let Ok(Some((frame, rest))) = Frame::parse(input, self.peer.frame_max)
+                && !self.is_channel_waiting(number)
+                && (scope.peer.input != Input::Frames || !scope.peer.is_throttled())
+                && let Ok(Some((frame, rest))) = Frame::parse(input, scope.peer.frame_max)
             {
-                result = self.dispatch(frame, rest, &mut input, shard);
+                result = self.dispatch(frame, rest, &mut input, scope);
             }
             let taken = held.len() - input.len();
             held.advance(taken);
@@ -63,12 +62,12 @@ impl Connection {
         Ok(())
     }
 
-    fn is_waiting(&self, number: u16) -> bool {
+    fn is_channel_waiting(&self, number: u16) -> bool {
         self.waiting_channels > 0 && self.channels.get(&number).is_some_and(|c| c.is_waiting())
     }
 
     fn is_held_up(&self, number: u16) -> bool {
-        self.is_waiting(number) || self.held.contains_key(&number)
+        self.is_channel_waiting(number) || self.held.contains_key(&number)
     }
 
     #[inline]
@@ -83,50 +82,50 @@ impl Connection {
         frame: Frame,
         rest: &'a [u8],
         input: &mut &'a [u8],
-        shard: &mut Shard,
+        scope: &mut Scope,
     ) -> Result {
         let is_heartbeat = frame.kind == Kind::Heartbeat;
-        if self.input == Input::Frames
+        if scope.peer.input == Input::Frames
             && !is_heartbeat
             && self.channels.contains_key(&frame.channel)
         {
-            return self.with_channel(frame.channel, shard, |channel, scope| {
+            return self.with_channel(frame.channel, scope, |channel, scope| {
                 channel.receive(input, scope)
             });
         }
         *input = rest;
         let result = match (frame.channel, frame.kind) {
-            _ if self.input != Input::Frames => self.receive_while_closing(frame, shard),
+            _ if scope.peer.input != Input::Frames => self.receive_while_closing(frame, scope),
             (0, Kind::Heartbeat) => Ok(()),
-            (0, Kind::Method) => self.control(frame),
-            (_, Kind::Method) => self.open_channel(frame),
+            (0, Kind::Method) => control(frame, scope.peer),
+            (_, Kind::Method) => self.open_channel(frame, scope),
             (number, kind) => Err(Code::UnexpectedFrame
                 .because(format_args!("type {} is not expected on channel {number}", kind as u8))),
         };
         result.map_err(|exception| exception.during(frame.method_id()))
     }
 
-    fn control(&mut self, frame: Frame) -> Result {
-        match Method::parse(frame.payload)? {
-            Method::ConnectionClose => self.begin_close(),
-            // No login here ever expires, so whatever the secret, the connection lives on.
-            Method::UpdateSecret => {
-                MethodWriter::new(
-                    &mut self.peer.output.buffer,
-                    0,
-                    ids::CONNECTION_UPDATE_SECRET_OK,
-                );
+    /// Settlements that crossed our `connection.close` still count, if their channel is there.
+    fn receive_while_closing(&mut self, frame: Frame, scope: &mut Scope) -> Result {
+        match (frame.channel, frame.method_id()) {
+            (0, id @ (ids::CONNECTION_CLOSE | ids::CONNECTION_CLOSE_OK)) => {
+                if id == ids::CONNECTION_CLOSE {
+                    scope.peer.add_to_farewell(|peer| drop(peer.send(ids::CONNECTION_CLOSE_OK)));
+                }
+                scope.peer.end_close();
+                Ok(())
             }
-            _ => {
-                return Err(
-                    Code::ChannelError.because("unexpected method in connection state running")
-                );
+            (number, ids::BASIC_ACK | ids::BASIC_NACK | ids::BASIC_REJECT) => {
+                self.with_channel(number, scope, |channel, scope| {
+                    channel.settle_late(frame, scope);
+                    Ok(())
+                })
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
-    fn open_channel(&mut self, frame: Frame) -> Result {
+    fn open_channel(&mut self, frame: Frame, scope: &mut Scope) -> Result {
         if Method::parse(frame.payload)? != Method::ChannelOpen {
             return Err(Code::ChannelError.because("expected 'channel.open'"));
         }
@@ -137,16 +136,15 @@ impl Connection {
             )));
         }
         self.channels.insert(frame.channel, Box::default());
-        MethodWriter::new(&mut self.peer.output.buffer, frame.channel, ids::CHANNEL_OPEN_OK)
+        MethodWriter::new(&mut scope.peer.output.buffer, frame.channel, ids::CHANNEL_OPEN_OK)
             .long_string("");
         Ok(())
     }
 
-    fn begin_streaming(&mut self, input: &mut &[u8]) -> Result {
-        if let Some(Head { kind: Kind::Body, channel, size }) =
-            Head::parse(input, self.peer.frame_max)?
+    fn begin_streaming(&mut self, input: &mut &[u8], peer: &Peer) -> Result {
+        if let Some(Head { kind: Kind::Body, channel, size }) = Head::parse(input, peer.frame_max)?
             && input.len() >= STREAM_BYTES
-            && self.input == Input::Frames
+            && peer.input == Input::Frames
             && !self.is_held_up(channel)
             && self.channels.get(&channel).is_some_and(|channel| channel.awaits_body())
         {
@@ -156,7 +154,7 @@ impl Connection {
         Ok(())
     }
 
-    fn stream_body(&mut self, input: &mut &[u8], shard: &mut Shard) -> Result {
+    fn stream_body(&mut self, input: &mut &[u8], scope: &mut Scope) -> Result {
         let (number, missing) = self.streaming.expect("the caller checked");
         let (piece, rest) = input.split_at(missing.min(input.len()));
         *input = rest;
@@ -165,8 +163,20 @@ impl Connection {
         if let Some(other) = end.filter(|end| *end != frame::END) {
             return Err(Malformed::FrameEnd(other).into());
         }
-        self.with_channel(number, shard, |channel, scope| {
+        self.with_channel(number, scope, |channel, scope| {
             channel.receive_body(piece, end.is_some(), scope)
         })
     }
+}
+
+fn control(frame: Frame, peer: &mut Peer) -> Result {
+    match Method::parse(frame.payload)? {
+        Method::ConnectionClose => peer.begin_close(),
+        // No login here ever expires, so whatever the secret, the connection lives on.
+        Method::UpdateSecret => drop(peer.send(ids::CONNECTION_UPDATE_SECRET_OK)),
+        _ => {
+            return Err(Code::ChannelError.because("unexpected method in connection state running"));
+        }
+    }
+    Ok(())
 }

@@ -56,7 +56,9 @@ impl Model {
                 check(!self.is_locked(&destination, connection), ResourceLocked)?;
                 self.unbind(&(source, destination, key));
             }
-            Request::DeclareReplyQueue | Request::DeleteQueue(_) => unreachable!(),
+            Request::DeclareReplyQueue | Request::DeleteQueue(_) | Request::ListBindings(_) => {
+                unreachable!()
+            }
         }
         Ok(())
     }
