@@ -125,9 +125,6 @@ impl Queue {
         self.consumers = Consumers::default();
         self.deleting = true;
         self.purge(cx);
-        if let Some(extras) = &mut self.extras {
-            extras.deadlines.purge(cx);
-        }
     }
 
     /// Removes the ready messages and those that wait for a retry, and counts them.
@@ -136,6 +133,7 @@ impl Queue {
         self.ready.purge(cx);
         if let Some(extras) = &mut self.extras {
             extras.delayed.purge(cx);
+            extras.deadlines.purge(cx);
             extras.errands.purge(cx);
             extras.fault = None;
         }

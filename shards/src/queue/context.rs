@@ -154,6 +154,14 @@ impl Context<'_> {
         }
     }
 
+    /// Makes the log forget the lane, so that its number and keys can be used again.
+    pub fn drop_lane(&mut self, lane: u16) {
+        if *self.has_logged {
+            let lane = self.lane_id(lane);
+            self.journal.log().drop_lane(lane);
+        }
+    }
+
     pub fn read(&mut self, lane: u16, keys: Range<u64>, max_bytes: usize, purpose: Purpose) {
         let lane = self.lane_id(lane);
         let ticket = self.services.reads.insert((lane.queue, purpose));

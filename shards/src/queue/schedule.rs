@@ -1,8 +1,7 @@
 //! Messages in order of when they are due, of which memory holds only the soonest.
 //!
 //! A key is the due time followed by a counter, so the log keeps them sorted. The
-//! counter makes keys unique, so a lane whose counter has run out takes no more until it is
-//! empty. Nor does a lane take a key below one that is settled, which a purge can put far ahead.
+//! counter makes keys unique, and a lane whose counter has run out takes no more.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,6 +19,7 @@ const NEAR_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub(crate) struct Schedule {
     lane_numbers: Range<u16>,
+    /// Oldest first.
     parts: Vec<Part>,
 }
 
@@ -34,8 +34,6 @@ struct Part {
     paged: u64,
     /// Keys below this are settled.
     floor: u64,
-    /// Above every key that the lane has had.
-    top: u64,
     /// Set during a read. Meanwhile nothing is paged, since the read could miss it.
     reading: bool,
 }
@@ -46,8 +44,8 @@ impl Schedule {
     }
 
     pub fn recover(&mut self, found: RecoveredLane) {
-        let (lane, paged, top) = (found.lane.lane, found.tally.count, found.next_key);
-        self.parts.push(Part { lane, paged, top, counter: COUNTER_END, ..Part::default() });
+        let (lane, paged) = (found.lane.lane, found.tally.count);
+        self.parts.push(Part { lane, paged, counter: COUNTER_END, ..Part::default() });
     }
 
     pub fn len(&self) -> u64 {
@@ -55,27 +53,17 @@ impl Schedule {
     }
 
     pub fn insert(&mut self, due_ms: u64, message: Message, cx: &mut Context) {
-        // Always in the future, and so above every key that has been due.
-        let time = due_ms.clamp(cx.now_ms() + 1, LATEST_DUE_MS) << COUNTER_BITS;
-        let at = self.parts.iter().position(|part| part.opens_at() <= time);
-        let at = at.unwrap_or_else(|| self.make_room());
-        let part = &mut self.parts[at];
-        let time = time.max(part.opens_at().next_multiple_of(COUNTER_END));
-        if part.counter == COUNTER_END {
-            *part = Part { lane: part.lane, floor: part.top, horizon: u64::MAX, ..Part::default() };
+        if self.parts.last().is_none_or(|part| part.counter == COUNTER_END) {
+            let is_free = |lane: &u16| self.parts.iter().all(|part| part.lane != *lane);
+            let lane = self.lane_numbers.clone().find(is_free);
+            let lane = lane.expect("a schedule has lanes for billions of messages");
+            self.parts.push(Part { lane, horizon: u64::MAX, ..Part::default() });
         }
-        let key = time | part.counter;
-        (part.counter, part.top) = (part.counter + 1, part.top.max(key + 1));
+        let part = self.parts.last_mut().expect("one was just made sure of");
+        // Always in the future, and so above every key that is settled.
+        let key = due_ms.clamp(cx.now_ms() + 1, LATEST_DUE_MS) << COUNTER_BITS | part.counter;
+        part.counter += 1;
         part.insert(cx.admit(part.lane, key, message), cx);
-    }
-
-    /// Adds a lane. With every number taken, the message must wait for the first lane to open.
-    fn make_room(&mut self) -> usize {
-        let is_free = |lane: &u16| self.parts.iter().all(|part| part.lane != *lane);
-        if let Some(lane) = self.lane_numbers.clone().find(is_free) {
-            self.parts.push(Part { lane, counter: COUNTER_END, ..Part::default() });
-        }
-        (0..self.parts.len()).min_by_key(|&at| self.parts[at].opens_at()).expect("there is a lane")
     }
 
     /// Takes the soonest message if it is due. The caller logs it anew in the same turn.
@@ -92,8 +80,15 @@ impl Schedule {
         cx.take_message(&mut entry)
     }
 
-    /// Reads ahead. Returns when there will be more to do.
+    /// Reads ahead and drops empty lanes. Returns when there will be more to do.
     pub fn tend(&mut self, cx: &mut Context) -> u64 {
+        self.parts.retain_mut(|part| {
+            let is_spent = part.len() == 0 && !part.reading;
+            if is_spent {
+                cx.drop_lane(part.lane);
+            }
+            !is_spent
+        });
         self.parts.iter_mut().for_each(|part| part.read_ahead(cx));
         let soonest = self.parts.iter().filter(|part| part.len() > 0).min_by_key(|p| p.due_ms());
         // The end of a read wakes the queue by itself.
@@ -103,7 +98,7 @@ impl Schedule {
 
     pub fn finish_read(&mut self, lane: u16, run: Option<Run>, cx: &mut Context) {
         let part = self.parts.iter_mut().find(|part| part.lane == lane);
-        let part = part.expect("a lane is never dropped");
+        let part = part.expect("a lane is kept until its read ends");
         part.reading = false;
         // A purge leaves nothing paged.
         if let Some(run) = run.filter(|_| part.paged > 0) {
@@ -127,12 +122,9 @@ impl Schedule {
     pub fn purge(&mut self, cx: &mut Context) {
         for part in &mut self.parts {
             part.near.values_mut().for_each(|entry| drop(cx.take_message(entry)));
-            let lane = cx.lane_id(part.lane);
-            let removed = cx.journal.log().tally(lane);
-            cx.settle(part.lane, part.floor..part.top, removed);
-            let Part { lane, top, reading, .. } = *part;
-            *part =
-                Part { lane, floor: top, top, reading, counter: COUNTER_END, ..Part::default() };
+            cx.drop_lane(part.lane);
+            let (lane, reading) = (part.lane, part.reading);
+            *part = Part { lane, reading, counter: COUNTER_END, ..Part::default() };
         }
     }
 }
@@ -140,15 +132,6 @@ impl Schedule {
 impl Part {
     fn len(&self) -> u64 {
         self.near.len() as u64 + self.paged
-    }
-
-    /// The lowest key that it can take.
-    fn opens_at(&self) -> u64 {
-        match self.counter {
-            ..COUNTER_END => self.floor,
-            _ if self.len() == 0 && !self.reading => self.top,
-            _ => u64::MAX,
-        }
     }
 
     /// No key is lower than this.

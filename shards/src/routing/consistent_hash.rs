@@ -6,7 +6,7 @@
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use super::targets::{Found, Target};
 use super::{Routed, Rule, Scratch, Subject, canonical_value};
@@ -92,7 +92,7 @@ impl ConsistentHash {
 
     pub fn bind(&mut self, rule: &Rule) {
         let is_exchange = matches!(rule.target, Target::Exchange(_));
-        let seed = xxh3_64_with_seed(rule.target_name.as_bytes(), is_exchange.into());
+        let seed = XxHash3_64::oneshot_with_seed(is_exchange.into(), rule.target_name.as_bytes());
         let inverse_weight = 1.0 / weight(rule.key).expect("the binding was checked") as f64;
         self.members.insert(rule.id, Member { seed, inverse_weight, target: rule.target });
     }
@@ -103,12 +103,12 @@ impl ConsistentHash {
 
     pub fn route(&self, subject: Subject, scratch: &mut Scratch, found: &mut Found) -> Routed {
         let hash = match (&self.input, subject.headers) {
-            (HashInput::RoutingKey, _) => xxh3_64(subject.routing_key),
+            (HashInput::RoutingKey, _) => XxHash3_64::oneshot(subject.routing_key),
             (HashInput::Header(_), None) => return Routed::NeedsHeaders,
             (HashInput::Header(name), Some(headers)) => {
                 scratch.bytes.clear();
                 canonical_value(headers.get(name).unwrap_or(&Value::Void), &mut scratch.bytes);
-                xxh3_64(&scratch.bytes)
+                XxHash3_64::oneshot(&scratch.bytes)
             }
         };
         if let Some(target) = self.choose(hash) {

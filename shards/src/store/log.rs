@@ -98,13 +98,8 @@ impl Log {
     }
 
     /// Removes whatever the lane has of `keys`. `removed` counts the durable messages among that.
-    ///
-    /// Settling `0..u64::MAX` is [`Self::drop_lane`].
     #[inline]
     pub fn settle(&mut self, lane: LaneId, keys: Range<u64>, removed: Tally) {
-        if keys == (0..u64::MAX) {
-            return self.drop_lane(lane);
-        }
         let held = (!keys.is_empty()).then(|| self.catalog.settle(lane, keys.clone(), removed));
         let held = held.flatten();
         let Tally { count, body_bytes } = held.unwrap_or_default();

@@ -12,6 +12,7 @@ pub enum Operation {
     Append(Message, Vec<Place>),
     Settle(LaneId, Range<u64>),
     Count(LaneId, u64, u32),
+    DropLane(LaneId),
     Drop(QueueId),
 }
 
@@ -44,6 +45,7 @@ impl Model {
                         if stored.durable { Tally::of(&stored.message) } else { tally(0, 0) };
                 }
             }
+            Operation::DropLane(lane) => return self.apply(&Operation::Settle(lane, 0..u64::MAX)),
             Operation::Count(lane, key, count) => drop(self.counts.insert((lane, key), count)),
             Operation::Drop(queue) => {
                 self.messages.retain(|(lane, _), _| lane.queue != queue);
@@ -60,6 +62,7 @@ impl Model {
             Operation::Append(ref message, ref places) => log.append(message, places),
             Operation::Settle(lane, ref keys) => log.settle(lane, keys.clone(), removed),
             Operation::Count(lane, key, count) => log.set_delivery_count(lane, key, count),
+            Operation::DropLane(lane) => log.drop_lane(lane),
             Operation::Drop(queue) => log.drop_queue(queue),
         }
     }
@@ -129,7 +132,7 @@ impl Workload {
             13..15 => {
                 self.next_keys.remove(&lane);
                 self.skipped.retain(|(other, _)| *other != lane);
-                return Operation::Settle(lane, 0..u64::MAX);
+                return Operation::DropLane(lane);
             }
             10..13 if lane.lane == 0 => 0..self.next_keys[&lane],
             15..35 => live[0].key..live[0].key + 1,

@@ -154,7 +154,7 @@ impl Simulation {
         for _ in 0..self.workload.rng.u32(..6) {
             let operation = self.workload.next(&self.model);
             self.model.perform(&operation, &mut process.log);
-            if let Operation::Settle(lane, Range { end: u64::MAX, .. }) = operation {
+            if let Operation::DropLane(lane) = operation {
                 self.delivered.remove(&lane);
                 process.reads.values_mut().for_each(|asked| asked.is_void |= asked.lane == lane);
             }
