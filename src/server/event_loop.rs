@@ -40,7 +40,7 @@ const TURN_ACCEPTS: usize = 32;
 /// The listener's slot among those that can be woken.
 const ACCEPTOR: usize = usize::MAX;
 
-/// The longest sleep. It drives the engine's timers, and it bounds a stall: glommio can park
+/// The longest sleep. It drives the engine's upkeep, and it bounds a stall: glommio can park
 /// with a runnable task if its preempt timer fires just before that task runs.
 const TICK: Duration = Duration::from_millis(10);
 /// glommio polls I/O only when no task can run, so a busy shard sleeps for a moment between turns.
@@ -121,8 +121,9 @@ impl EventLoop {
             while Pin::new(&mut tick).poll(cx).is_ready() {
                 tick.reset(TICK);
             }
-            if this.is_busy() {
-                breather.reset(BREATHER);
+            let idle = this.idle_time();
+            if idle < TICK {
+                breather.reset(idle.max(BREATHER));
                 if Pin::new(&mut breather).poll(cx).is_ready() {
                     cx.waker().wake_by_ref();
                 }
@@ -163,11 +164,11 @@ impl EventLoop {
         self.meter.record_turn(began, self.shard.id(), &self.shared.loads);
     }
 
-    fn is_busy(&self) -> bool {
-        !self.to_read.is_empty()
+    fn idle_time(&self) -> Duration {
+        let is_busy = !self.to_read.is_empty()
             || !self.to_attend.is_empty()
-            || self.acceptor.as_ref().is_some_and(|acceptor| acceptor.is_ready)
-            || self.shard.is_busy()
+            || self.acceptor.as_ref().is_some_and(|acceptor| acceptor.is_ready);
+        Duration::from_millis(if is_busy { 0 } else { self.shard.idle_ms() })
     }
 
     fn has_stopped(&mut self) -> bool {

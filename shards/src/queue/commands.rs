@@ -9,6 +9,7 @@ use super::context::Context;
 use super::dispatch::Return;
 use crate::command::{ChannelAddress, Command, ConsumerSlot, Notice, Outcome, Reply, Subscription};
 use crate::refusal::Refusal;
+use crate::topology::Overflow;
 
 const POLLED_MS: u64 = 1000;
 
@@ -44,7 +45,7 @@ impl Queue {
         match command {
             Command::Status => {
                 self.used_ms = cx.now_ms();
-                let (messages, consumers) = (self.ready.tally().count, self.consumers.count());
+                let (messages, consumers) = (self.ready_count(cx), self.consumers.count());
                 Sequel::Reply(Reply::Status { messages, consumers: consumers as u32 })
             }
             Command::Purge => Sequel::Reply(Reply::Count(self.purge(cx))),
@@ -134,10 +135,18 @@ impl Queue {
         if let Some(extras) = &mut self.extras {
             extras.delayed.purge(cx);
             extras.deadlines.purge(cx);
+            extras.overdue.clear();
             extras.errands.purge(cx);
             extras.fault = None;
         }
         count
+    }
+
+    /// Leaves out those over the length limit, which are dropped as soon as they have been read.
+    fn ready_count(&self, cx: &Context) -> u64 {
+        let settings = cx.definition.settings();
+        let limit = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
+        self.ready.tally().count.min(limit.unwrap_or(u64::MAX))
     }
 
     fn waiting_count(&self) -> u64 {

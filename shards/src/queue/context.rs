@@ -31,6 +31,11 @@ pub(crate) enum Purpose {
     Schedule {
         lane: u16,
     },
+    /// For those of these keys that the lane still has, which have expired.
+    Overdue {
+        lane: u16,
+        keys: Vec<u64>,
+    },
     Errand {
         number: u64,
     },

@@ -17,8 +17,6 @@ const MAX_READS: usize = 128;
 
 #[derive(Debug)]
 pub(super) enum Errand {
-    /// Expire the message with this key, if the lane still has it.
-    Expire { lane: u16, key: u64 },
     /// The entry has left its lane, and its message is needed for what comes next.
     Finish { entry: Entry, fate: Fate },
     /// A consumer has settled the entry, and its message is to gain headers first.
@@ -51,11 +49,6 @@ pub(super) struct Errands {
 }
 
 impl Errands {
-    /// Whether there are enough to keep the log busy.
-    pub fn is_full(&self) -> bool {
-        self.list.len() >= 2 * MAX_READS
-    }
-
     pub fn push(&mut self, errand: Errand) {
         let mut read = Read::Needed;
         if let Errand::Finish { entry, fate } = &errand {
@@ -72,7 +65,6 @@ impl Errands {
         for ((errand, read), number) in window.filter(|((_, read), _)| matches!(read, Read::Needed))
         {
             let (lane, key) = match errand {
-                Errand::Expire { lane, key } => (*lane, *key),
                 Errand::Finish { entry, .. } | Errand::Annotate { entry, .. } => {
                     (entry.lane, entry.key)
                 }
@@ -135,15 +127,6 @@ impl Queue {
     pub(super) fn run_errands(&mut self, cx: &mut Context) {
         while let Some((errand, read)) = self.extras().errands.pop() {
             match errand {
-                Errand::Expire { lane, key } if !self.ready.lane(lane).is_paged(key) => {
-                    self.expire(lane, key, cx);
-                }
-                Errand::Expire { lane, .. } => {
-                    if let Some(stored) = read {
-                        let entry = self.ready.lane(lane).remove_paged(stored, cx);
-                        self.kill(entry, Reason::Expired, cx);
-                    }
-                }
                 Errand::Finish { mut entry, fate } => {
                     page_in(&mut entry, read, cx);
                     self.finish_now(entry, fate, cx);

@@ -7,7 +7,6 @@
 use super::context::Context;
 use super::death::Reason;
 use super::entry::Entry;
-use super::errand::Errand;
 use super::lane::Lane;
 use super::{Queue, STEP_MESSAGES};
 use crate::message::{Envelope, Message};
@@ -129,7 +128,7 @@ impl Queue {
     pub(super) fn expire(&mut self, priority: u16, key: u64, cx: &mut Context) {
         let lane = self.ready.lane(priority);
         if lane.is_paged(key) {
-            self.extras().errands.push(Errand::Expire { lane: priority, key });
+            self.extras().overdue.push(priority, key);
         } else if let Some(entry) = lane.remove(key) {
             self.kill(entry, Reason::Expired, cx);
         }
@@ -145,7 +144,7 @@ impl Queue {
             self.promote(message, cx);
         }
         for _ in 0..STEP_MESSAGES {
-            if self.extras().errands.is_full() {
+            if self.extras().overdue.is_full() {
                 break;
             }
             let Some(note) = self.extras().deadlines.pop_due(cx) else { break };

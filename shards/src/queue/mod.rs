@@ -13,6 +13,7 @@ mod entry;
 mod errand;
 mod expiry;
 mod lane;
+mod overdue;
 mod paging;
 mod ready;
 mod schedule;
@@ -30,6 +31,7 @@ pub(crate) use self::entry::Entry;
 pub use self::entry::lanes;
 use self::errand::Errands;
 use self::lane::Lane;
+use self::overdue::Overdue;
 use self::ready::Ready;
 use self::schedule::Schedule;
 use self::seen_ids::SeenIds;
@@ -69,6 +71,7 @@ struct Extras {
     delayed: Schedule,
     deadlines: Schedule,
     seen_ids: SeenIds,
+    overdue: Overdue,
     errands: Errands,
     /// Why the last read failed, and when to try again.
     fault: Option<(Refusal, u64)>,
@@ -82,6 +85,7 @@ impl Default for Extras {
             delayed: Schedule::new(lanes::DELAYED),
             deadlines: Schedule::new(lanes::DEADLINES),
             seen_ids: SeenIds::default(),
+            overdue: Overdue::default(),
             errands: Errands::default(),
             fault: None,
         }

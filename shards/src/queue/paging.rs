@@ -30,9 +30,10 @@ impl Queue {
         let Some(extras) = &mut self.extras else { return u64::MAX };
         extras.outgoing.read_ahead(true, cx);
         extras.errands.start_reads(cx);
+        extras.overdue.start_reads(cx);
         let deadline_ms = extras.deadlines.tend(cx);
-        // While errands are piled up, their reads wake the queue.
-        let deadline_ms = if extras.errands.is_full() { u64::MAX } else { deadline_ms };
+        // While overdue messages are piled up, their reads wake the queue.
+        let deadline_ms = if extras.overdue.is_full() { u64::MAX } else { deadline_ms };
         extras.delayed.tend(cx).min(deadline_ms)
     }
 
@@ -64,6 +65,7 @@ impl Queue {
                 self.extras().delayed.finish_read(lane, run, cx);
             }
             (Purpose::Schedule { lane }, run) => self.extras().deadlines.finish_read(lane, run, cx),
+            (Purpose::Overdue { lane, keys }, run) => self.finish_overdue_read(lane, keys, run, cx),
             (Purpose::Errand { number }, run) => self.extras().errands.finish_read(number, run),
         }
     }

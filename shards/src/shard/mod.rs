@@ -233,11 +233,12 @@ impl Shard {
         self.services.mesh.flush();
     }
 
-    /// Whether another turn should follow without waiting.
-    pub fn is_busy(&self) -> bool {
-        self.services.mesh.has_mail()
-            || !self.dirty.is_empty()
-            || self.timers.first().is_some_and(|(at_ms, _)| *at_ms <= self.now_ms())
+    /// How long its queues can do without another turn, if no mail comes.
+    pub fn idle_ms(&self) -> u64 {
+        if self.services.mesh.has_mail() || !self.dirty.is_empty() {
+            return 0;
+        }
+        self.timers.first().map_or(u64::MAX, |(at_ms, _)| at_ms.saturating_sub(self.now_ms()))
     }
 
     /// What its queues' messages count for in the memory budget.
