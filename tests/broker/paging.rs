@@ -132,3 +132,17 @@ fn a_consumer_with_no_room_does_not_keep_the_disk_busy() {
         wire.expect_numbers([number]);
     }
 }
+
+#[test]
+fn messages_over_the_budget_reach_a_consumer_that_borrows_its_credit_from_another_shard() {
+    let broker = Broker::with(&["--memory-budget", "1MiB", "--move-connections", "false"]);
+    let mut wire = Wire::on_shard(&broker, 1);
+    wire.declare("q");
+    wire.fill_with(to_queue("q"), 0..3, PERSISTENT, 30 << 20);
+    wire.channel_prefetch(1);
+    wire.consume("q");
+    for number in 0..3 {
+        wire.expect_numbers([number]);
+        wire.send(1, ack(number + 1));
+    }
+}

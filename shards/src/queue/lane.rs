@@ -14,6 +14,9 @@ use crate::message::Message;
 use crate::store::{RecoveredLane, Run, Stored, Tally};
 
 const MAX_READ_BYTES: usize = 1 << 20;
+/// What was just read is not paged out for this long. A consumer may first have to ask another
+/// shard for credit, and would otherwise never find the message in memory.
+const SPARED_MS: u64 = 100;
 
 #[derive(Debug, Default)]
 pub(crate) struct Lane {
@@ -30,6 +33,7 @@ pub(crate) struct Lane {
     /// All three parts together.
     pub tally: Tally,
     reading: bool,
+    spared_until_ms: u64,
     /// Paged keys that were removed after the read under way began.
     removed_during_read: HashSet<u64>,
     /// Keys below this may have been delivered before the restart.
@@ -209,6 +213,7 @@ impl Lane {
     }
 
     pub fn finish_head_read(&mut self, from: u64, run: Run, cx: &mut Context) {
+        self.spared_until_ms = cx.now_ms() + SPARED_MS;
         // A purge or a page-out moves the cursor, and then the run is no longer next.
         if from == self.cursor {
             self.head.reserve(run.messages.len());
@@ -234,6 +239,7 @@ impl Lane {
     }
 
     pub fn finish_returned_read(&mut self, run: Run, cx: &mut Context) {
+        self.spared_until_ms = cx.now_ms() + SPARED_MS;
         for stored in run.messages {
             let entry = self.returned.get_mut(&stored.key);
             if let Some(entry) = entry.filter(|entry| entry.message.is_none()) {
@@ -243,8 +249,11 @@ impl Lane {
         self.abandon_read();
     }
 
-    /// Leaves every message to the log.
+    /// Leaves every message to the log, unless some have only just come from there.
     pub fn page_out(&mut self, cx: &mut Context) {
+        if cx.now_ms() < self.spared_until_ms {
+            return;
+        }
         self.returned.values_mut().for_each(|entry| cx.page_out(entry));
         self.cursor = self.head.front().map_or(self.cursor, |entry| entry.key);
         self.head_bytes = 0;
