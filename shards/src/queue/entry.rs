@@ -15,6 +15,9 @@ pub mod lanes {
     pub const DEADLINES: std::ops::Range<u16> = 0x2000..0x3000;
 }
 
+/// What a message in memory costs beyond its own bytes.
+pub(super) const BOOKKEEPING_BYTES: usize = 96;
+
 /// Whether the log has a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Logged {
@@ -53,7 +56,6 @@ impl Entry {
     /// What it counts for in the memory budget. Each queue counts a shared message anew.
     #[inline]
     pub fn resident_bytes(&self) -> usize {
-        const BOOKKEEPING_BYTES: usize = 96;
         self.message.as_ref().map_or(0, |message| message.as_bytes().len() + BOOKKEEPING_BYTES)
     }
 }

@@ -1,15 +1,17 @@
 //! One first-in, first-out run of messages, whose front is in memory and whose back may
 //! be in the log alone.
 //!
-//! In order of key: `returned`, then `head`, then the paged keys from `cursor` to
-//! `next_key`. Once anything is paged, new messages are paged too, until reads catch up.
+//! In order of key: `returned`, then `head`, then the paged keys from `cursor` on, then `tail`.
+//! New messages go to the tail once little is paged; else reads would never quite catch up.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
 use super::context::{Context, Purpose};
-use super::entry::{Entry, Logged};
+use super::entry::{BOOKKEEPING_BYTES, Entry, Logged};
+use super::stretch::Stretch;
 use crate::message::Message;
 use crate::store::{RecoveredLane, Run, Stored, Tally};
 
@@ -23,14 +25,15 @@ pub(crate) struct Lane {
     pub number: u16,
     /// Requeued entries. Those that were paged out while held have no message.
     returned: BTreeMap<u64, Entry>,
-    /// An entry with no message is a gap that expiry left. The first is never one.
-    head: VecDeque<Entry>,
-    head_bytes: usize,
+    /// It never starts with a gap.
+    head: Stretch,
     cursor: u64,
+    /// Empty unless some keys are paged.
+    tail: Stretch,
     next_key: u64,
     paged: Tally,
     paged_durable: Tally,
-    /// All three parts together.
+    /// All four parts together.
     pub tally: Tally,
     reading: bool,
     spared_until_ms: u64,
@@ -66,9 +69,11 @@ impl Lane {
     }
 
     pub fn recovered(found: RecoveredLane) -> Self {
+        // Transient messages were delivered under keys that the log never heard of.
+        let next_key = found.next_key.max(found.delivered_below);
         Self {
-            next_key: found.next_key,
-            cursor: if found.tally.count == 0 { found.next_key } else { 0 },
+            next_key,
+            cursor: if found.tally.count == 0 { next_key } else { 0 },
             paged: found.tally,
             paged_durable: found.tally,
             tally: found.tally,
@@ -76,7 +81,7 @@ impl Lane {
             returns: found.delivery_counts.into_iter().collect(),
             expiry: LaneExpiry {
                 latest_deadline_ms: u64::MAX,
-                fresh_from: found.next_key,
+                fresh_from: next_key,
                 ..LaneExpiry::default()
             },
             ..Self::new(found.lane.lane)
@@ -94,15 +99,21 @@ impl Lane {
 
     #[inline(always)]
     pub fn push(&mut self, message: Message, is_consumed: bool, cx: &mut Context) {
-        let mut entry = cx.admit(self.number, self.next_key, message);
+        let entry = cx.admit(self.number, self.next_key, message);
         self.next_key += 1;
         self.tally += entry.tally();
         let allowance = cx.services.memory.allowance_bytes(entry.logged != Logged::No, is_consumed);
-        if self.cursor == entry.key && self.head_bytes < allowance {
+        let has_room = self.head.bytes + self.tail.bytes < allowance;
+        if has_room && self.cursor == entry.key {
             self.cursor = self.next_key;
-            self.push_head(entry);
+            self.head.push(entry);
+        } else if has_room && is_consumed && self.paged_bytes() < allowance {
+            self.tail.push(entry);
         } else {
-            self.page(&mut entry, cx);
+            if self.tail.first().is_some() {
+                self.tail.take_all().for_each(|entry| self.page(entry, cx));
+            }
+            self.page(entry, cx);
         }
     }
 
@@ -110,7 +121,7 @@ impl Lane {
     #[inline(always)]
     pub fn front(&self) -> Option<(&Entry, &Message)> {
         let entry = match self.returned.first_key_value() {
-            None => self.head.front()?,
+            None => self.head.first()?,
             Some((_, entry)) => entry,
         };
         Some((entry, entry.message.as_ref()?))
@@ -120,9 +131,8 @@ impl Lane {
     #[inline(always)]
     pub fn pop(&mut self) -> Entry {
         let entry = if self.returned.is_empty() {
-            let entry = self.head.pop_front().expect("the front is in memory");
-            self.head_bytes -= entry.resident_bytes();
-            self.skip_gaps();
+            let entry = self.head.pop().expect("the front is in memory");
+            self.head.skip_gaps();
             entry
         } else {
             self.returned.pop_first().expect("it is not empty").1
@@ -153,24 +163,19 @@ impl Lane {
 
     /// The key and message of the first entry that was not requeued, if that is in memory.
     pub fn head_front(&self) -> Option<(u64, &Message)> {
-        self.head.front().and_then(|entry| Some((entry.key, entry.message.as_ref()?)))
+        self.head.first().and_then(|entry| Some((entry.key, entry.message.as_ref()?)))
     }
 
     /// Whether only the log can tell if `key` is still in the lane.
     pub fn is_paged(&self, key: u64) -> bool {
-        (self.cursor..self.next_key).contains(&key)
+        self.paged_keys().contains(&key)
     }
 
     /// Takes an entry out of the middle, if it is there and is not paged.
     pub fn remove(&mut self, key: u64) -> Option<Entry> {
-        let entry = self.returned.remove(&key).or_else(|| {
-            let at = self.head.binary_search_by_key(&key, |entry| entry.key).ok()?;
-            let gap = &mut self.head[at];
-            let entry = Entry { message: Some(gap.message.take()?), ..*gap };
-            self.head_bytes -= entry.resident_bytes();
-            self.skip_gaps();
-            Some(entry)
-        })?;
+        let entry = self.returned.remove(&key);
+        let entry = entry.or_else(|| self.head.remove(key)).or_else(|| self.tail.remove(key))?;
+        self.head.skip_gaps();
         self.tally -= entry.tally();
         Some(entry)
     }
@@ -198,8 +203,8 @@ impl Lane {
                 let last = self.returned.keys().take(4096).fold(first, |_, key| *key);
                 (first..last + 1, Purpose::Returned { lane })
             }
-            _ if self.cursor < self.next_key && self.head_bytes <= max_bytes => {
-                (self.cursor..self.next_key, Purpose::Head { lane, from: self.cursor })
+            _ if self.cursor < self.next_key && self.head.bytes <= max_bytes => {
+                (self.paged_keys(), Purpose::Head { lane, from: self.cursor })
             }
             _ => return,
         };
@@ -216,7 +221,6 @@ impl Lane {
         self.spared_until_ms = cx.now_ms() + SPARED_MS;
         // A purge or a page-out moves the cursor, and then the run is no longer next.
         if from == self.cursor {
-            self.head.reserve(run.messages.len());
             for stored in run.messages {
                 self.skip_to(stored.key, cx);
                 self.cursor += 1;
@@ -224,16 +228,16 @@ impl Lane {
                     || !self.removed_during_read.contains(&stored.key)
                 {
                     let entry = self.unpage(stored, cx);
-                    self.push_head(entry);
+                    self.head.push(entry);
                 }
             }
             self.skip_to(run.next_key, cx);
-            assert!(
-                self.cursor < self.next_key || self.paged.count == 0,
-                "the log lacks {} messages of {}",
-                self.paged.count,
-                cx.definition
-            );
+            if self.paged_keys().is_empty() {
+                let lacking = self.paged.count;
+                assert!(lacking == 0, "the log lacks {lacking} messages of {}", cx.definition);
+                self.tail.take_all().for_each(|entry| self.head.push(entry));
+                self.cursor = self.next_key;
+            }
         }
         self.abandon_read();
     }
@@ -255,26 +259,22 @@ impl Lane {
             return;
         }
         self.returned.values_mut().for_each(|entry| cx.page_out(entry));
-        self.cursor = self.head.front().map_or(self.cursor, |entry| entry.key);
-        self.head_bytes = 0;
-        for mut entry in std::mem::take(&mut self.head) {
-            if entry.message.is_some() {
-                if entry.returns > 0 {
-                    self.returns.insert(entry.key, entry.returns);
-                }
-                self.page(&mut entry, cx);
+        self.cursor = self.head.first().map_or(self.cursor, |entry| entry.key);
+        for entry in self.head.take_all().chain(self.tail.take_all()) {
+            if entry.returns > 0 {
+                self.returns.insert(entry.key, entry.returns);
             }
+            self.page(entry, cx);
         }
     }
 
     /// Removes everything, at a cost that follows only what is in memory.
     pub fn purge(&mut self, cx: &mut Context) {
-        let head = std::mem::take(&mut self.head).into_iter();
+        cx.settle(self.number, self.paged_keys(), self.paged_durable);
         let returned = std::mem::take(&mut self.returned).into_values();
-        for entry in returned.chain(head.filter(|entry| entry.message.is_some())) {
+        for entry in returned.chain(self.head.take_all()).chain(self.tail.take_all()) {
             cx.retire(entry);
         }
-        cx.settle(self.number, self.cursor..self.next_key, self.paged_durable);
         *self = Self {
             cursor: self.next_key,
             next_key: self.next_key,
@@ -285,23 +285,27 @@ impl Lane {
 
     /// Keys below this have been delivered, or may have been.
     pub fn delivered_below(&self) -> u64 {
-        self.head.front().map_or(self.cursor, |entry| entry.key).max(self.delivered_below)
+        self.head.first().map_or(self.cursor, |entry| entry.key).max(self.delivered_below)
     }
 
     /// Gives back the room that an earlier peak left.
     pub fn trim(&mut self) {
-        self.head.shrink_to(2 * self.head.len());
+        self.head.trim();
     }
 
-    #[inline(always)]
-    fn push_head(&mut self, entry: Entry) {
-        self.head_bytes += entry.resident_bytes();
-        self.head.push_back(entry);
+    fn paged_keys(&self) -> Range<u64> {
+        self.cursor..self.tail.first().map_or(self.next_key, |entry| entry.key)
+    }
+
+    /// About what the paged messages would hold in memory.
+    #[inline]
+    fn paged_bytes(&self) -> usize {
+        self.paged.body_bytes as usize + self.paged.count as usize * BOOKKEEPING_BYTES
     }
 
     #[inline]
-    fn page(&mut self, entry: &mut Entry, cx: &mut Context) {
-        cx.page_out(entry);
+    fn page(&mut self, mut entry: Entry, cx: &mut Context) {
+        cx.page_out(&mut entry);
         self.paged += entry.tally();
         self.paged_durable += entry.durable_tally();
     }
@@ -325,10 +329,5 @@ impl Lane {
             cx.settle(self.number, self.cursor..key, Tally::default());
             self.cursor = key;
         }
-    }
-
-    #[inline]
-    fn skip_gaps(&mut self) {
-        while self.head.pop_front_if(|entry| entry.message.is_none()).is_some() {}
     }
 }

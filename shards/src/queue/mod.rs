@@ -18,6 +18,7 @@ mod paging;
 mod ready;
 mod schedule;
 mod seen_ids;
+mod stretch;
 
 use std::collections::VecDeque;
 
