@@ -45,6 +45,8 @@ const ACCEPTOR: usize = usize::MAX;
 const TICK: Duration = Duration::from_millis(10);
 /// glommio polls I/O only when no task can run, so a busy shard sleeps for a moment between turns.
 const BREATHER: Duration = Duration::from_nanos(300);
+/// A breather costs several system calls, so a busy shard takes turns for this long first.
+const STINT: Duration = Duration::from_micros(100);
 
 /// Rare requests to a shard.
 pub enum Control {
@@ -114,7 +116,8 @@ impl EventLoop {
         };
         let (mut tick, mut breather) = (Timer::new(TICK), Timer::new(BREATHER));
         poll_fn(|cx| {
-            this.turn(cx);
+            let began = Instant::now();
+            while this.turn(cx) - began < STINT && this.idle_time().is_zero() {}
             if this.has_stopped() {
                 return Poll::Ready(());
             }
@@ -134,7 +137,8 @@ impl EventLoop {
         this.shard
     }
 
-    fn turn(&mut self, cx: &mut Context) {
+    /// Returns when it ended.
+    fn turn(&mut self, cx: &mut Context) -> Instant {
         let began = Instant::now();
         while let Poll::Ready(Some(())) = self.bell.poll_next(cx) {}
         self.shard.begin_turn(self.shared.clock.ms_at(began));
@@ -161,7 +165,9 @@ impl EventLoop {
             self.attend_sockets();
         }
         self.hand_over();
-        self.meter.record_turn(began, self.shard.id(), &self.shared.loads);
+        let ended = Instant::now();
+        self.meter.record_turn(began, ended, self.shard.id(), &self.shared.loads);
+        ended
     }
 
     fn idle_time(&self) -> Duration {

@@ -45,8 +45,7 @@ impl Meter {
         Self { since: Instant::now(), busy: Duration::ZERO }
     }
 
-    pub fn record_turn(&mut self, began: Instant, shard: ShardId, loads: &Loads) {
-        let now = Instant::now();
+    pub fn record_turn(&mut self, began: Instant, now: Instant, shard: ShardId, loads: &Loads) {
         self.busy += now - began;
         if now - self.since >= METER_PERIOD {
             let percent = self.busy.div_duration_f32(now - self.since) * 100.0;

@@ -9,6 +9,8 @@ use std::task::{Context, Poll, Waker};
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use leveret_shards::shard::Shard;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use smallvec::SmallVec;
 use socket2::SockRef;
 
@@ -97,9 +99,7 @@ impl Socket {
         let mut filled = self.client.leftover.len();
         buffer[..filled].copy_from_slice(&self.client.leftover);
         if !self.client.has_deferred {
-            let cx = &mut Context::from_waker(&self.waker);
-            let room = &mut buffer[filled..];
-            match Pin::new(&mut *stream).poll_read(cx, room) {
+            match receive(stream, &mut buffer[filled..], &self.waker) {
                 Poll::Pending => {
                     self.may_read = false;
                     return 0;
@@ -109,12 +109,7 @@ impl Socket {
                     self.client.connection.hang_up(shard);
                     return 0;
                 }
-                Poll::Ready(Ok(count)) => {
-                    // After a short read glommio polls the socket, and this only sets the waker.
-                    self.may_read =
-                        count == room.len() || Pin::new(stream).poll_read(cx, &mut []).is_ready();
-                    filled += count;
-                }
+                Poll::Ready(Ok(count)) => filled += count,
             }
         }
         shard.refresh_topology();
@@ -169,6 +164,15 @@ impl Socket {
 
     pub fn close(&mut self) {
         self.stream = None;
+    }
+}
+
+/// glommio's own read starts to poll the socket after each short read. Then every write of a
+/// busy client costs an interrupt, so it is asked only once the socket is dry.
+fn receive(stream: &mut TcpStream, room: &mut [u8], waker: &Waker) -> Poll<io::Result<usize>> {
+    match rustix::net::recv(borrow_fd(stream), &mut *room, RecvFlags::DONTWAIT) {
+        Err(Errno::AGAIN) => Pin::new(stream).poll_read(&mut Context::from_waker(waker), room),
+        result => Poll::Ready(result.map(|(count, _)| count).map_err(Into::into)),
     }
 }
 
