@@ -261,3 +261,14 @@ fn frames_out_of_sequence_get_505() {
         scene.closes_connection(&bytes, 505, ids, "UNEXPECTED_FRAME - ");
     }
 }
+
+#[test]
+fn an_ack_that_crosses_a_connection_error_does_not_overtake_a_get() {
+    let Spread { publisher, consumer, .. } = &mut Spread::start();
+    publisher.fill(to_queue("q0"), 0..3);
+    let get = basic::Get { no_ack: false, ..get("q0") };
+    consumer.call::<basic::GetOk>(1, get.clone());
+    consumer.write(&[method(1, get), method(0, open("/")), method(1, ack(1))].concat());
+    consumer.expect_close();
+    eventually(|| publisher.depth("q0"), 3);
+}

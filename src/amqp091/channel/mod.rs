@@ -119,9 +119,12 @@ impl Channel {
         self.conclude(result, scope)
     }
 
-    /// Acts on a settlement that the client sent before it saw our `connection.close`.
+    /// Acts on a settlement that the client sent before it saw our `connection.close`, unless
+    /// it would overtake a method that is under way, such as a get or a commit.
     pub fn settle_late(&mut self, frame: Frame, scope: &mut Scope) {
-        if let (State::Open, Ok(settle)) = (self.state, Settle::parse(frame.payload)) {
+        if let (State::Open, None, Ok(settle)) =
+            (self.state, &self.waiting, Settle::parse(frame.payload))
+        {
             // There is nobody left to tell of an unknown tag.
             let _ = self.settle(settle, scope);
             self.flush(scope);
