@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use amq_protocol::protocol::{basic, queue};
+use amq_protocol::protocol::{basic, channel, queue};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -158,4 +158,21 @@ fn gets_automatic_acks_and_other_channels_are_outside_the_window() {
     consumer.open_channel(2);
     consumer.call::<basic::ConsumeOk>(2, consume("q2"));
     take_exactly(consumer, 3);
+}
+
+#[test]
+fn a_closing_channel_lends_nothing_after_its_connection_moves() {
+    let Spread { publisher, consumer, .. } = &mut Spread::on(Broker::start());
+    consumer.channel_prefetch(1);
+    Spread::QUEUES.iter().for_each(|queue| consumer.consume(queue));
+    publisher.fill(to_exchange("amq.fanout", ""), 0..2);
+    take_exactly(consumer, 1);
+    // The channel fails with its window lent to one queue, while the others wait their turn.
+    consumer.write(&[method(1, ack(1)), method(1, ack(9))].concat());
+    consumer.expect::<channel::Close>(1);
+
+    consumer.fill(to_queue("q0"), 0..200);
+    consumer.send(1, channel::CloseOk {});
+    consumer.open_channel(1);
+    assert_eq!(Spread::QUEUES.map(|queue| consumer.depth(queue)).iter().sum::<u64>(), 207);
 }

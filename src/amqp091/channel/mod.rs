@@ -293,7 +293,7 @@ impl Channel {
         }
         self.consumer_tags = HashMap::default();
         self.unacked = Ledger::default();
-        self.shared_prefetch.is_paused = true;
+        self.shared_prefetch.delist_all();
         self.wait_until_quiet(replies, then);
     }
 }

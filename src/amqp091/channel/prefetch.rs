@@ -35,6 +35,10 @@ impl SharedPrefetch {
         self.wanting.retain(|other| *other != slot);
     }
 
+    pub fn delist_all(&mut self) {
+        self.wanting.clear();
+    }
+
     pub fn repay(&mut self, count: u16) {
         self.lent -= usize::from(count);
     }
@@ -68,7 +72,7 @@ impl Channel {
         let affects_running = if global {
             let was_limited = std::mem::replace(&mut self.shared_prefetch.limit, count) > 0;
             if count == 0 {
-                self.shared_prefetch.wanting.clear();
+                self.shared_prefetch.delist_all();
             }
             was_limited != (count > 0)
         } else {

@@ -145,7 +145,10 @@ impl Spread {
     pub const QUEUES: [&str; 4] = ["q0", "q1", "q2", "q3"];
 
     pub fn start() -> Self {
-        let broker = Broker::with(&["--move-connections", "false"]);
+        Self::on(Broker::with(&["--move-connections", "false"]))
+    }
+
+    pub fn on(broker: Broker) -> Self {
         let mut publisher = Wire::on_shard(&broker, 1);
         // A new queue goes to the first of the shards that have the fewest.
         for queue in Self::QUEUES {
