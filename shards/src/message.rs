@@ -122,6 +122,12 @@ impl Message {
         &self.0
     }
 
+    /// The exchange, the routing key, the properties and the body, end to end.
+    #[inline]
+    pub fn after_head(&self) -> &[u8] {
+        &self.as_bytes()[HEAD_BYTES..]
+    }
+
     #[inline(always)]
     pub fn envelope(&self) -> Envelope<'_> {
         let head = self.head();

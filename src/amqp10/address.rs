@@ -142,6 +142,13 @@ pub fn queue_in(address: &str) -> Option<String> {
     decode(address.strip_prefix("/queues/").filter(|name| !name.contains('/'))?).ok()
 }
 
+/// A path's last part, if it needs no decoding.
+#[inline]
+pub fn plain(part: &[u8]) -> Option<&str> {
+    let is_encoded = part.iter().fold(false, |found, byte| found | matches!(byte, b'%' | b'/'));
+    str::from_utf8(part).ok().filter(|_| !is_encoded && part.len() <= MAX_NAME_BYTES)
+}
+
 pub fn encode(part: &str) -> impl fmt::Display {
     utf8_percent_encode(part, RESERVED)
 }

@@ -97,8 +97,9 @@ impl Shard {
         let count = outbound.targets.len();
         outbound.staged_bytes += message.as_bytes().len() + count * size_of::<Parcel>();
         if let Some(&last) = outbound.targets.last() {
-            (0..count - 1)
-                .for_each(|at| outbound.post(outbound.targets[at], number, message.clone()));
+            for at in 0..count - 1 {
+                outbound.post(outbound.targets[at], number, message.clone());
+            }
             outbound.post(last, number, message);
         }
     }

@@ -29,6 +29,7 @@ impl Channel {
         scope.peer.output.buffer.reserve(copied_bytes + count * consumer_tag.len());
         let mut writer = scope.content_writer();
         for (delivery, tag) in deliveries.into_iter().zip(self.last_tag + 1..) {
+            let delivery = in_our_format(delivery);
             let envelope = delivery.message.envelope();
             writer.deliver(consumer_tag.as_bytes(), tag, delivery.redelivered, &envelope);
             write_content(&delivery, envelope.properties, &mut writer);
@@ -48,6 +49,7 @@ impl Channel {
             return;
         };
         self.take_tags(slot, 1);
+        let delivery = in_our_format(delivery);
         let envelope = delivery.message.envelope();
         scope
             .send(ids::BASIC_GET_OK)
@@ -83,24 +85,25 @@ impl Channel {
     }
 }
 
+/// Taking the delivery's address, even on a rare path, would keep every delivery out of registers.
 #[inline(always)]
-fn write_content(delivery: &Delivery, published: &[u8], writer: &mut ContentWriter) {
-    if delivery.is_stamped || delivery.message.format() != Format::Amqp091 {
-        return write_changed_content(delivery, writer);
+fn in_our_format(delivery: Delivery) -> Delivery {
+    match delivery.message.format() {
+        Format::Amqp091 => delivery,
+        Format::Amqp10 => Delivery { message: to_amqp091(delivery.message), ..delivery },
     }
-    writer.content(&delivery.message, published);
 }
 
-#[inline(never)]
-fn write_changed_content(delivery: &Delivery, writer: &mut ContentWriter) {
-    let is_foreign = delivery.message.format() != Format::Amqp091;
-    let converted = is_foreign.then(|| to_amqp091(&delivery.message));
-    let message = converted.as_ref().unwrap_or(&delivery.message);
-    let published = message.envelope().properties;
-    let stamped = delivery.is_stamped.then(|| {
-        let mut headers = properties::headers(published);
-        headers.set("x-delivery-count", Value::I64(delivery.returns.into()));
-        properties::edit(published, &[Edit::Headers(&headers)])
-    });
-    writer.content(message, stamped.as_deref().unwrap_or(published));
+#[inline(always)]
+fn write_content(delivery: &Delivery, published: &[u8], writer: &mut ContentWriter) {
+    let returns = delivery.returns;
+    let stamped = delivery.is_stamped.then(|| stamp(published, returns));
+    writer.content(&delivery.message, stamped.as_deref().unwrap_or(published));
+}
+
+#[cold]
+fn stamp(published: &[u8], delivery_count: u32) -> Vec<u8> {
+    let mut headers = properties::headers(published);
+    headers.set("x-delivery-count", Value::I64(delivery_count.into()));
+    properties::edit(published, &[Edit::Headers(&headers)])
 }

@@ -1,6 +1,6 @@
 //! Writes values, each in its shortest form.
 
-use super::item::{Item, code};
+use super::{Item, code};
 
 pub trait Encode {
     fn encode(&self, out: &mut Vec<u8>);
@@ -134,7 +134,10 @@ impl Encode for Null {
 
 impl<T: Encode> Encode for Option<T> {
     fn encode(&self, out: &mut Vec<u8>) {
-        self.as_ref().map_or(&Null as &dyn Encode, |value| value).encode(out);
+        match self {
+            Some(value) => value.encode(out),
+            None => Null.encode(out),
+        }
     }
 
     fn is_null(&self) -> bool {

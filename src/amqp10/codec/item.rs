@@ -1,56 +1,10 @@
 //! Finds where encoded values begin and end, and reads them.
 
-use super::descriptor;
+use super::{Fields, code, descriptor};
 
 pub const MAX_DEPTH: usize = 64;
 /// The elements of an array can take no bytes at all, so its size does not bound its count.
 const MAX_EMPTY_ELEMENTS: usize = 16;
-
-/// Format codes. The high four bits of each tell its width.
-pub mod code {
-    pub const DESCRIBED: u8 = 0x00;
-    pub const NULL: u8 = 0x40;
-    pub const TRUE: u8 = 0x41;
-    pub const FALSE: u8 = 0x42;
-    pub const UINT_0: u8 = 0x43;
-    pub const ULONG_0: u8 = 0x44;
-    pub const LIST_0: u8 = 0x45;
-    pub const UBYTE: u8 = 0x50;
-    pub const BYTE: u8 = 0x51;
-    pub const UINT_8: u8 = 0x52;
-    pub const ULONG_8: u8 = 0x53;
-    pub const INT_8: u8 = 0x54;
-    pub const LONG_8: u8 = 0x55;
-    pub const BOOLEAN: u8 = 0x56;
-    pub const USHORT: u8 = 0x60;
-    pub const SHORT: u8 = 0x61;
-    pub const UINT: u8 = 0x70;
-    pub const INT: u8 = 0x71;
-    pub const FLOAT: u8 = 0x72;
-    pub const CHAR: u8 = 0x73;
-    pub const DECIMAL_32: u8 = 0x74;
-    pub const ULONG: u8 = 0x80;
-    pub const LONG: u8 = 0x81;
-    pub const DOUBLE: u8 = 0x82;
-    pub const TIMESTAMP: u8 = 0x83;
-    pub const DECIMAL_64: u8 = 0x84;
-    pub const DECIMAL_128: u8 = 0x94;
-    pub const UUID: u8 = 0x98;
-    pub const BINARY_8: u8 = 0xa0;
-    pub const STRING_8: u8 = 0xa1;
-    pub const SYMBOL_8: u8 = 0xa3;
-    pub const BINARY_32: u8 = 0xb0;
-    pub const STRING_32: u8 = 0xb1;
-    pub const SYMBOL_32: u8 = 0xb3;
-    pub const LIST_8: u8 = 0xc0;
-    pub const MAP_8: u8 = 0xc1;
-    pub const LIST_32: u8 = 0xd0;
-    pub const MAP_32: u8 = 0xd1;
-    pub const ARRAY_8: u8 = 0xe0;
-    pub const ARRAY_32: u8 = 0xf0;
-    /// Set in the code of a form whose size takes four bytes.
-    pub const WIDE: u8 = 0x10;
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
@@ -70,8 +24,8 @@ pub enum Malformed {
     EmptyElements,
     #[error("a mandatory field is missing")]
     Missing,
-    #[error("descriptor {0:#x} is not expected here")]
-    Descriptor(u64),
+    #[error("a frame, a section or a terminus is of a kind that is not expected here")]
+    Descriptor,
 }
 
 pub(super) type Result<T> = std::result::Result<T, Malformed>;
@@ -79,47 +33,38 @@ pub(super) type Result<T> = std::result::Result<T, Malformed>;
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a>(pub &'a [u8]);
 
+/// What is not inlined here takes and gives plain values, so that a reader stays in registers.
 impl<'a> Reader<'a> {
     /// Takes the next value, without looking into it.
     #[inline(always)]
     pub fn item(&mut self) -> Result<Item<'a>> {
-        match self.octet()? {
-            code::DESCRIBED => self.described_item(),
-            code => self.item_of(code),
-        }
+        let code = self.octet()?;
+        self.item_of(code)
     }
 
     /// Takes a described value.
     #[inline(always)]
     pub fn described(&mut self) -> Result<(u64, Item<'a>)> {
-        if let [code::DESCRIBED, code::ULONG_8, number, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Ok(((*number).into(), self.item()?));
-        }
-        self.item()?.described()
+        let (number, size) = match *self.0 {
+            [code::DESCRIBED, code::ULONG_8, number, ..] => (number.into(), 3),
+            [code::DESCRIBED, ref rest @ ..] => read_descriptor(rest).map(|it| (it.0, it.1 + 1))?,
+            [code, ..] => return Err(Malformed::Type(code)),
+            [] => return Err(Malformed::Truncated),
+        };
+        self.0 = &self.0[size..];
+        Ok((number, self.item()?))
     }
 
     #[inline(always)]
-    fn item_of(&mut self, code: u8) -> Result<Item<'a>> {
+    pub(super) fn item_of(&mut self, code: u8) -> Result<Item<'a>> {
         let size = match code >> 4 {
             0x4 => 0,
             width @ 0x5..=0x9 => 1 << (width - 5),
             0xa.. => self.size(code)?,
+            _ if code == code::DESCRIBED => described_size(self.0)?,
             _ => return Err(Malformed::Code(code)),
         };
         Ok(Item { code, bytes: self.0.split_off(..size).ok_or(Malformed::Truncated)? })
-    }
-
-    /// Descriptors and values may be described in turn. Counting them needs no recursion.
-    fn described_item(&mut self) -> Result<Item<'a>> {
-        let (start, mut missing) = (self.0, 2_usize);
-        while missing > 0 {
-            match self.octet()? {
-                code::DESCRIBED => missing += 1,
-                code => missing -= self.item_of(code).map(|_| 1)?,
-            }
-        }
-        Ok(Item { code: code::DESCRIBED, bytes: &start[..start.len() - self.0.len()] })
     }
 
     /// A size or a count, as wide as `code` has them.
@@ -137,6 +82,32 @@ impl<'a> Reader<'a> {
     fn octet(&mut self) -> Result<u8> {
         self.0.split_off_first().copied().ok_or(Malformed::Truncated)
     }
+}
+
+/// The descriptor at the start of `bytes`, and its size.
+#[inline(never)]
+fn read_descriptor(bytes: &[u8]) -> Result<(u64, usize)> {
+    let mut reader = Reader(bytes);
+    let number = match reader.item()?.scalar()? {
+        Scalar::U64(number) => number,
+        Scalar::Symbol(name) => descriptor::by_name(name),
+        _ => descriptor::UNKNOWN,
+    };
+    Ok((number, bytes.len() - reader.0.len()))
+}
+
+/// Of a descriptor and its value. Either may be described in turn, and counting those needs
+/// no recursion.
+#[inline(never)]
+fn described_size(bytes: &[u8]) -> Result<usize> {
+    let (mut reader, mut missing) = (Reader(bytes), 2_usize);
+    while missing > 0 {
+        match reader.octet()? {
+            code::DESCRIBED => missing += 1,
+            code => missing -= reader.item_of(code).map(|_| 1)?,
+        }
+    }
+    Ok(bytes.len() - reader.0.len())
 }
 
 /// One encoded value: its format code, and what follows its size.
@@ -250,13 +221,8 @@ impl<'a> Item<'a> {
         if self.code != code::DESCRIBED {
             return Err(Malformed::Type(self.code));
         }
-        let mut reader = Reader(self.bytes);
-        let number = match reader.item()?.scalar()? {
-            Scalar::U64(number) => number,
-            Scalar::Symbol(name) => descriptor::by_name(name),
-            _ => descriptor::UNKNOWN,
-        };
-        Ok((number, reader.item()?))
+        let (number, size) = read_descriptor(self.bytes)?;
+        Ok((number, Reader(&self.bytes[size..]).item()?))
     }
 
     /// The fields of a list.
@@ -337,7 +303,12 @@ impl<'a> Item<'a> {
         if depth == MAX_DEPTH {
             return Err(Malformed::TooDeep);
         }
-        inner.try_for_each(|item| item?.check_at(depth + 1))?;
+        for item in &mut inner {
+            match item? {
+                Item { code: code::NULL | code::STRING_8 | code::SYMBOL_8, .. } => {}
+                item => item.check_at(depth + 1)?,
+            }
+        }
         if inner.reader.0.is_empty() { Ok(()) } else { Err(Malformed::TrailingBytes) }
     }
 
@@ -350,86 +321,5 @@ impl<'a> Item<'a> {
     #[inline(always)]
     fn fixed<const N: usize>(self) -> [u8; N] {
         self.bytes.try_into().expect("the format code fixes the width")
-    }
-}
-
-/// The values within a compound one. A list's missing fields read as null.
-#[derive(Clone, Copy, Debug)]
-pub struct Fields<'a> {
-    reader: Reader<'a>,
-    remaining: usize,
-    /// An array's elements have no code of their own.
-    shared_code: Option<u8>,
-}
-
-impl Default for Fields<'_> {
-    fn default() -> Self {
-        Self { reader: Reader(&[]), remaining: 0, shared_code: None }
-    }
-}
-
-impl<'a> Iterator for Fields<'a> {
-    type Item = Result<Item<'a>>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        let item = match self.shared_code {
-            None => self.reader.item(),
-            Some(code) => self.reader.item_of(code),
-        };
-        Some(item.inspect_err(|_| self.remaining = 0))
-    }
-}
-
-macro_rules! typed_fields {
-    ($($name:ident: $variant:ident($type:ty),)*) => {$(
-        #[inline(always)]
-        pub fn $name(&mut self) -> Result<Option<$type>> {
-            let item = self.item()?;
-            match item.scalar() {
-                Ok(Scalar::$variant(value)) => Ok(Some(value)),
-                Ok(Scalar::Null) => Ok(None),
-                _ => Err(Malformed::Type(item.code)),
-            }
-        }
-    )*};
-}
-
-impl<'a> Fields<'a> {
-    #[inline(always)]
-    pub fn item(&mut self) -> Result<Item<'a>> {
-        self.next().unwrap_or(Ok(Item::default()))
-    }
-
-    typed_fields! {
-        boolean: Bool(bool),
-        ubyte: U8(u8),
-        ushort: U16(u16),
-        uint: U32(u32),
-        ulong: U64(u64),
-        binary: Binary(&'a [u8]),
-    }
-
-    /// A boolean that is false by default.
-    #[inline(always)]
-    pub fn flag(&mut self) -> Result<bool> {
-        Ok(self.boolean()? == Some(true))
-    }
-
-    /// A string or a symbol.
-    pub fn text(&mut self) -> Result<Option<&'a str>> {
-        let item = self.item()?;
-        let text = (!item.is_null()).then(|| item.text().ok_or(Malformed::Type(item.code)));
-        text.map(|text| str::from_utf8(text?).map_err(|_| Malformed::NotUtf8)).transpose()
-    }
-
-    /// Passes over fields that the broker has no use for.
-    #[inline(always)]
-    pub fn pass(&mut self, count: usize) -> Result<&mut Self> {
-        for _ in 0..count {
-            self.item()?;
-        }
-        Ok(self)
     }
 }

@@ -1,7 +1,8 @@
 //! The frames that a client sends, with the fields that the broker acts on.
 
+use super::Fields;
 use super::descriptor::*;
-use super::item::{Fields, Item, Malformed, Reader, Result};
+use super::item::{Item, Malformed, Reader, Result};
 
 /// The value of `snd-settle-mode` for deliveries that need no settling.
 pub const SETTLED: u8 = 1;
@@ -48,7 +49,7 @@ impl<'a> Performative<'a> {
                 Self::SaslInit { mechanism: required(fields.text())?, response: fields.binary()? }
             }
             SASL_RESPONSE => Self::SaslResponse(required(fields.binary())?),
-            other => return Err(Malformed::Descriptor(other)),
+            _ => return Err(Malformed::Descriptor),
         })
     }
 }
@@ -156,7 +157,7 @@ impl<'a> Terminus<'a> {
         }
         let (descriptor, list) = item.described()?;
         if descriptor != expected {
-            return Err(Malformed::Descriptor(descriptor));
+            return Err(Malformed::Descriptor);
         }
         let mut fields = list.list()?;
         let mut terminus = Self {
@@ -270,8 +271,7 @@ impl<'a> Disposition<'a> {
     fn parse(fields: &mut Fields<'a>) -> Result<Self> {
         let (is_receiver, first) = (required(fields.boolean())?, required(fields.uint())?);
         let (last, settled) = (fields.uint()?.unwrap_or(first), fields.flag()?);
-        let state = Some(fields.item()?).filter(|state| !state.is_null());
-        let state = match state.map(Item::described).transpose()? {
+        let state = match fields.described()? {
             None | Some((RECEIVED, _)) => State::Open,
             Some((ACCEPTED, _)) => State::Accepted,
             Some((REJECTED, _)) => State::Rejected,

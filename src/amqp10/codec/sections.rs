@@ -24,13 +24,13 @@ impl<'a> Sections<'a> {
             let (descriptor, item) = reader.described()?;
             match descriptor {
                 DATA..=FOOTER => break,
-                _ if descriptor <= last => return Err(Malformed::Descriptor(descriptor)),
+                _ if descriptor <= last => return Err(Malformed::Descriptor),
                 HEADER => sections.header = item,
                 DELIVERY_ANNOTATIONS => {}
                 MESSAGE_ANNOTATIONS => sections.annotations = item,
                 PROPERTIES => sections.properties = item,
                 APPLICATION_PROPERTIES => sections.application_properties = item,
-                _ => return Err(Malformed::Descriptor(descriptor)),
+                _ => return Err(Malformed::Descriptor),
             }
             (last, sections.body_offset) = (descriptor, message.len() - reader.0.len());
             if descriptor < PROPERTIES {
@@ -47,13 +47,11 @@ impl<'a> Sections<'a> {
     }
 
     /// Checks the sections that the broker may have to read. The header is checked as it is read.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        for map in [self.annotations, self.application_properties] {
-            if !map.is_null() {
-                map.map().and(map.check())?;
-            }
-        }
+        let check_map = |map: Item| if map.is_null() { Ok(()) } else { map.map().and(map.check()) };
+        check_map(self.annotations)?;
+        check_map(self.application_properties)?;
         if !self.properties.is_null() {
             self.properties.list().and(self.properties.check())?;
         }
@@ -72,7 +70,7 @@ pub fn check_body(body: &[u8]) -> Result<()> {
             (None | Some(SEQUENCE), SEQUENCE) => drop(item.list()?),
             (None, VALUE) => {}
             (None | Some(DATA..=VALUE), FOOTER) => drop(item.map()?),
-            _ => return Err(Malformed::Descriptor(descriptor)),
+            _ => return Err(Malformed::Descriptor),
         }
     }
     Ok(())
@@ -95,7 +93,7 @@ pub struct Header {
 }
 
 impl Header {
-    #[inline]
+    #[inline(always)]
     pub fn parse(section: Item) -> Result<Self> {
         if section.is_null() {
             return Ok(Self::default());
@@ -122,9 +120,12 @@ pub enum Field {
 
 impl<'a> Sections<'a> {
     /// Null if the message does not have it.
-    #[inline]
+    #[inline(always)]
     pub fn property(&self, field: Field) -> Item<'a> {
-        let fields = self.properties.list().ok();
-        fields.and_then(|mut fields| fields.nth(field as usize)?.ok()).unwrap_or_default()
+        let Ok(mut fields) = self.properties.list() else { return Item::default() };
+        match fields.pass(field as usize) {
+            Ok(fields) => fields.item().unwrap_or_default(),
+            Err(_) => Item::default(),
+        }
     }
 }

@@ -95,12 +95,15 @@ impl Amqp10 {
                     .because("the answer to an attach would not fit a frame"));
             }
             Performative::Attach(body) => self.attach(channel, &Attach::parse(body)?, body, scope),
-            Performative::Detach { handle, closed } => self.find(channel, handle).map(|key| {
-                self.with_link(key, scope, |link, cx| {
-                    link.detach(closed, cx);
-                    Ok(())
-                });
-            }),
+            Performative::Detach { handle, closed } => {
+                // Some clients answer a refusal twice, which harms nothing.
+                self.for_links(
+                    self.find(channel, handle).into_iter().collect(),
+                    scope,
+                    |link, cx| link.detach(closed, cx),
+                );
+                Ok(())
+            }
             _ => return Err(unexpected(channel)),
         })
     }

@@ -197,7 +197,7 @@ impl Amqp10 {
         &mut self,
         keys: Vec<LinkKey>,
         scope: &mut Scope,
-        act: fn(&mut Link, &mut Context),
+        act: impl Fn(&mut Link, &mut Context),
     ) {
         for key in keys {
             self.with_link(key, scope, |link, cx| {

@@ -66,13 +66,10 @@ pub fn put_annotation(name: &[u8], value: &Value, out: &mut Vec<u8>) {
     match (name, value) {
         (b"x-death", Value::Array(deaths)) => {
             Symbol(DEATHS).encode(out);
-            compound(out, code::ARRAY_8, |out| {
-                out.push(code::MAP_32);
-                deaths
-                    .iter()
-                    .filter_map(Value::as_table)
-                    .inspect(|death| put_death(death, out))
-                    .count()
+            // RabbitMQ sends an array, but some clients cannot decode an array of maps.
+            compound(out, code::LIST_8, |out| {
+                let deaths = deaths.iter().filter_map(Value::as_table);
+                deaths.inspect(|death| put_death(death, out)).count()
             });
         }
         _ => {
@@ -82,7 +79,6 @@ pub fn put_annotation(name: &[u8], value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-/// As an element of an array of wide maps.
 fn put_death(death: &Table, out: &mut Vec<u8>) {
     let text = |name: &str| death.get(name).and_then(Value::as_string);
     let keys: Vec<_> = match death.get("routing-keys") {
@@ -97,7 +93,6 @@ fn put_death(death: &Table, out: &mut Vec<u8>) {
     let ttl_ms: Option<u32> =
         text("original-expiration").and_then(|ms| str::from_utf8(ms).ok()?.parse().ok());
     let count = death.get("count").and_then(Value::as_integer).map(|count| count as u64);
-    let mut map = Vec::new();
     Map(&[
         (&Symbol("queue"), &death.get("queue")),
         (&Symbol("reason"), &text("reason").map(Symbol)),
@@ -107,15 +102,7 @@ fn put_death(death: &Table, out: &mut Vec<u8>) {
         (&Symbol("routing-keys"), &Array(code::STRING_8, &keys)),
         (&Symbol("ttl"), &ttl_ms),
     ])
-    .encode(&mut map);
-    if let [code::MAP_8, size, count, entries @ ..] = &map[..] {
-        out.extend(
-            [u32::from(*size) + 3, u32::from(*count)].into_iter().flat_map(u32::to_be_bytes),
-        );
-        out.extend_from_slice(entries);
-    } else {
-        out.extend_from_slice(&map[1..]);
-    }
+    .encode(out);
 }
 
 /// The sections before a body, with annotations for what `headers` changes. All else keeps

@@ -12,7 +12,8 @@ use crate::amqp10::codec::sections::{Field, Header, Sections, body_sections};
 use crate::amqp10::codec::{Item, descriptor};
 use crate::amqp091::codec::basic::Basic;
 
-pub fn to_amqp091(message: &Message) -> Message {
+#[cold]
+pub fn to_amqp091(message: Message) -> Message {
     let envelope = message.envelope();
     let sections = Sections::stored(envelope.properties);
     let text = |field| sections.property(field).text();

@@ -12,19 +12,18 @@ use super::{ENCODED_BODY, TYPE_ANNOTATION};
 use crate::amqp10::address;
 use crate::amqp10::codec::sections::{Header, Sections, check_body};
 use crate::amqp10::codec::{Binary, Composite, Described, Encode, Null, Symbol};
-use crate::amqp10::codec::{code, descriptor, sized_head};
+use crate::amqp10::codec::{code, compound, descriptor, sized_head};
 use crate::amqp091::codec::basic::Basic;
 
 /// What the sections before the bare message are made from. Neighbours mostly agree in it.
-#[derive(PartialEq, Eq)]
 struct Origin<'a> {
-    redelivered: bool,
-    returns: u32,
-    ttl_ms: Option<u64>,
-    exchange: &'a [u8],
-    routing_key: &'a [u8],
-    published: &'a [u8],
+    facts: Facts,
+    /// The exchange, the routing key and the published sections, which lie end to end.
+    texts: &'a [u8],
 }
+
+/// Redelivery, returns, time to live, and the lengths of the exchange and the routing key.
+type Facts = (bool, u32, Option<u64>, usize, usize);
 
 /// Writes the start of each message in a run of deliveries.
 pub struct Lead<'a> {
@@ -42,31 +41,34 @@ impl<'a> Lead<'a> {
     }
 
     /// Makes the bytes right for this delivery, and returns the rest of its message.
-    #[inline]
+    #[inline(always)]
     pub fn prepare(&mut self, delivery: &'a Delivery) -> &'a [u8] {
         let (message, envelope) = (&delivery.message, delivery.message.envelope());
         if envelope.format == Format::Amqp091 {
-            self.convert(delivery, &envelope);
+            self.convert(delivery);
             return message.body();
         }
-        let sections = Sections::stored(envelope.properties);
-        let origin = Some(Origin {
-            redelivered: delivery.redelivered,
-            returns: delivery.returns,
-            ttl_ms: envelope.ttl_ms,
-            exchange: envelope.exchange,
-            routing_key: envelope.routing_key,
-            published: &envelope.properties[..sections.bare_offset],
-        });
-        if origin != self.origin {
-            self.origin = origin;
-            self.annotate(delivery, &sections);
+        let Envelope { exchange, routing_key, ttl_ms, properties, .. } = envelope;
+        let facts =
+            (delivery.redelivered, delivery.returns, ttl_ms, exchange.len(), routing_key.len());
+        let stored = message.after_head();
+        if let Some(origin) = self.origin.as_ref().filter(|origin| origin.facts == facts)
+            && let Some(bare) = stored.strip_prefix(origin.texts)
+            && let [code::DESCRIBED, code::ULONG_8, next, ..] = *bare
+            && u64::from(next) >= descriptor::PROPERTIES
+        {
+            return bare;
         }
-        let bare_bytes = envelope.properties.len() - sections.bare_offset + message.body().len();
-        &message.as_bytes()[message.as_bytes().len() - bare_bytes..]
+        let bare_offset = self.annotate(delivery, properties);
+        let (texts, bare) = stored.split_at(exchange.len() + routing_key.len() + bare_offset);
+        self.origin = Some(Origin { facts, texts });
+        bare
     }
 
-    fn annotate(&mut self, delivery: &Delivery, sections: &Sections) {
+    /// Returns where in `published` the bare message begins.
+    #[inline(never)]
+    fn annotate(&mut self, delivery: &Delivery, published: &[u8]) -> usize {
+        let sections = Sections::stored(published);
         let priority = Header::parse(sections.header).unwrap_or_default().priority;
         self.begin(delivery, priority, |out| {
             let theirs =
@@ -74,6 +76,7 @@ impl<'a> Lead<'a> {
             theirs.flat_map(|(key, value)| [key, value]).inspect(|item| item.encode(out)).count()
                 / 2
         });
+        sections.bare_offset
     }
 
     /// Writes the header and the annotations. `more` counts the annotations that it adds.
@@ -87,12 +90,14 @@ impl<'a> Lead<'a> {
         out.truncate(self.kept);
         let ttl_ms = envelope.ttl_ms.map(|ttl_ms| u32::try_from(ttl_ms).unwrap_or(u32::MAX));
         let count = Some(delivery.returns).filter(|count| *count > 0);
-        let is_first = !delivery.redelivered;
-        Composite(
-            descriptor::HEADER,
-            &[&envelope.persistent, &priority, &ttl_ms, &is_first, &count],
-        )
-        .encode(out);
+        out.extend_from_slice(&[code::DESCRIBED, code::ULONG_8, descriptor::HEADER as u8]);
+        compound(out, code::LIST_8, |out| {
+            envelope.persistent.encode(out);
+            priority.encode(out);
+            ttl_ms.encode(out);
+            (!delivery.redelivered).encode(out);
+            4 + count.inspect(|count| count.encode(out)).iter().count()
+        });
         put_annotations(out, |out| {
             for (name, text) in [(EXCHANGE, envelope.exchange), (ROUTING_KEY, envelope.routing_key)]
             {
@@ -103,8 +108,10 @@ impl<'a> Lead<'a> {
         });
     }
 
-    fn convert(&mut self, delivery: &Delivery, envelope: &Envelope) {
+    #[inline(never)]
+    fn convert(&mut self, delivery: &Delivery) {
         self.origin = None;
+        let envelope = delivery.message.envelope();
         let (mut basic, body) = (Basic::parse(envelope.properties), delivery.message.body());
         let is_encoded = basic.kind == Some(ENCODED_BODY) && check_body(body).is_ok();
         if let Some(kind) = basic.kind.filter(|_| !is_encoded) {

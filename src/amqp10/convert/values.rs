@@ -3,7 +3,9 @@
 use leveret_shards::value::{Table, Text, Value};
 use uuid::Uuid;
 
-use crate::amqp10::codec::{Binary, Encode, Item, Null, Scalar, Timestamp, code, compound};
+use crate::amqp10::codec::{
+    Binary, Encode, Item, Null, Scalar, Timestamp, code, compound, sized_head,
+};
 
 /// The longest name that a table can hold.
 pub const MAX_NAME_BYTES: usize = 255;
@@ -76,10 +78,9 @@ pub struct Loose<'a>(pub &'a [u8]);
 
 impl Encode for Loose<'_> {
     fn encode(&self, out: &mut Vec<u8>) {
-        match str::from_utf8(self.0) {
-            Ok(text) => text.encode(out),
-            Err(_) => Binary(self.0).encode(out),
-        }
+        let is_text = self.0.is_ascii() || str::from_utf8(self.0).is_ok();
+        sized_head(out, if is_text { code::STRING_8 } else { code::BINARY_8 }, self.0.len());
+        out.extend_from_slice(self.0);
     }
 }
 

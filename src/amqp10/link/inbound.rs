@@ -12,6 +12,7 @@ use super::publishing::{Destination, Published, Relayed};
 use super::{Context, Task};
 use crate::amqp10::address::{self, Target};
 use crate::amqp10::codec::performative::{Attach, SETTLED, Transfer};
+use crate::amqp10::codec::sections::Field;
 use crate::amqp10::codec::{Composite, descriptor};
 use crate::amqp10::fault::{Condition, Fault, Result};
 
@@ -90,7 +91,7 @@ impl Inbound {
     ) -> Result {
         self.credit.count_bytes(transfer.payload.len());
         if self.partial.is_some() || transfer.more || transfer.aborted {
-            return self.receive_piece(transfer, task, cx);
+            return self.receive_piece(*transfer, task, cx);
         }
         let id = self.begin_delivery(transfer)?;
         check_size(transfer.payload.len(), cx)?;
@@ -104,19 +105,20 @@ impl Inbound {
                 self.credit.spend()?;
                 Ok((!transfer.settled && !self.is_presettled).then_some(id))
             }
-            _ => Err(odd_transfer(transfer)),
+            _ => Err(odd_transfer(*transfer)),
         }
     }
 
+    #[inline(never)]
     fn receive_piece(
         &mut self,
-        transfer: &Transfer,
+        transfer: Transfer,
         task: &mut Option<Task>,
         cx: &mut Context,
     ) -> Result {
         let mut message = match self.take_partial(cx) {
             Some(message) => message,
-            None => Gathered { id: self.begin_delivery(transfer)?, payload: Vec::new() },
+            None => Gathered { id: self.begin_delivery(&transfer)?, payload: Vec::new() },
         };
         if transfer.aborted {
             return Ok(());
@@ -173,7 +175,14 @@ impl Inbound {
                 }
                 &*destination
             }
-            Recipient::Relay(Some(last)) if !is_stale && last.fits(&message) => &last.destination,
+            Recipient::Relay(Some(last)) => {
+                if is_stale
+                    || !last.redirect(message.sections.property(Field::To), message.kind, cx)
+                {
+                    return self.take_elsewhere(payload, id, task, cx);
+                }
+                &last.destination
+            }
             _ => return self.take_elsewhere(payload, id, task, cx),
         };
         let number = self.publisher.next_number();
@@ -354,7 +363,7 @@ fn check_size(size: usize, cx: &Context) -> Result {
 }
 
 #[cold]
-fn odd_transfer(transfer: &Transfer) -> Box<Fault> {
+fn odd_transfer(transfer: Transfer) -> Box<Fault> {
     match transfer.message_format {
         _ if transfer.delivery_id.is_none() => {
             Condition::InvalidField.because("a delivery has no id")

@@ -272,7 +272,12 @@ impl Link {
 
     /// Cancels its consumer, and requeues all that is unsettled.
     fn release(&mut self, farewell: Farewell, cx: &mut Context) {
-        let missing_replies = self.tell_queue(Command::Release { slot: SLOT }, cx);
+        let mut missing_replies = self.tell_queue(Command::Release { slot: SLOT }, cx);
+        if let (Role::None, Farewell::Raise(_)) = (&self.role, &farewell) {
+            // A refusal's detach right behind its attach makes some clients lose track of the handle.
+            cx.scope.shard.pause(cx.scope.address());
+            missing_replies += 1;
+        }
         match &mut self.role {
             Role::Inbound(inbound) => inbound.close(cx),
             Role::Outbound(outbound) => {

@@ -9,7 +9,7 @@ use leveret_shards::topology::QueueEntry;
 
 use super::Context;
 use super::provision::Provision;
-use crate::amqp10::address::{Creation, Hints, Kind, QueueName, TOPIC_EXCHANGE, Target};
+use crate::amqp10::address::{self, Creation, Hints, Kind, QueueName, TOPIC_EXCHANGE, Target};
 use crate::amqp10::codec::Item;
 use crate::amqp10::codec::sections::{Field, Header, Sections, check_body};
 use crate::amqp10::convert::COPIES;
@@ -27,7 +27,7 @@ pub(super) struct Published<'a> {
     /// Without an exchange and a key.
     envelope: Envelope<'a>,
     has_copies: bool,
-    kind: Option<Kind>,
+    pub kind: Option<Kind>,
 }
 
 impl<'a> Published<'a> {
@@ -36,60 +36,30 @@ impl<'a> Published<'a> {
         let sections = Sections::parse(payload)?;
         let (properties, body) = payload.split_at(sections.body_offset);
         check_body(body)?;
-        let header = Header::parse(sections.header)?;
-        let envelope = Envelope {
-            format: Format::Amqp10,
-            persistent: header.durable,
-            priority: header.priority.unwrap_or(0),
-            published_ms: cx.scope.shard.now_ms(),
-            ttl_ms: header.ttl_ms.map(u64::from),
-            properties,
-            ..Envelope::default()
-        };
-        let mut message = Self { sections, body, envelope, has_copies: false, kind: None };
         if properties.len() > MAX_LEAD_BYTES {
             let cause = "the sections before a message's body may have at most 1 MiB";
             return Err(Condition::MessageSizeExceeded.because(cause));
         }
         sections.check()?;
-        if !sections.annotations.is_null() {
-            message.read_annotations()?;
-        }
         if !sections.properties.is_null() {
-            check_user(sections.property(Field::UserId), cx)?;
+            check_user(sections.property(Field::UserId).bytes, cx)?;
         }
-        Ok(message)
-    }
-
-    fn read_annotations(&mut self) -> Result {
-        let now_ms = self.envelope.published_ms;
-        for (key, value) in self.sections.annotations.entries() {
-            let since_ms = match key.text().unwrap_or_default() {
-                b"x-opt-delivery-time" => 0,
-                b"x-opt-delivery-delay" => now_ms,
-                COPIES => {
-                    self.has_copies = value.elements().is_ok();
-                    continue;
-                }
-                b"x-opt-jms-dest" => {
-                    self.kind = value
-                        .integer()
-                        .map(|code| if code % 2 == 0 { Kind::Queue } else { Kind::Topic });
-                    continue;
-                }
-                _ => continue,
-            };
-            let due_ms = value.integer().map(|ms| since_ms.saturating_add_signed(ms));
-            let due_ms =
-                due_ms.filter(|due_ms| *due_ms <= now_ms + MAX_DELAY_MS).ok_or_else(|| {
-                    Condition::InvalidField.because(
-                        "a delivery time or delay must be whole milliseconds, within ten years",
-                    )
-                })?;
-            self.envelope.published_ms = self.envelope.published_ms.max(due_ms);
-            self.envelope.delayed |= due_ms > now_ms;
-        }
-        Ok(())
+        let (header, now_ms) = (Header::parse(sections.header)?, cx.scope.shard.now_ms());
+        let Wishes { due_ms, has_copies, kind } = match sections.annotations.is_null() {
+            true => Wishes::default(),
+            false => Wishes::read(sections.annotations, now_ms)?,
+        };
+        let envelope = Envelope {
+            format: Format::Amqp10,
+            persistent: header.durable,
+            delayed: due_ms > now_ms,
+            priority: header.priority.unwrap_or(0),
+            published_ms: now_ms.max(due_ms),
+            ttl_ms: header.ttl_ms.map(u64::from),
+            properties,
+            ..Envelope::default()
+        };
+        Ok(Self { sections, body, envelope, has_copies, kind })
     }
 
     /// The address of a message for the relay.
@@ -101,9 +71,43 @@ impl<'a> Published<'a> {
     }
 }
 
-fn check_user(user_id: Item, cx: &Context) -> Result {
+/// What a message's annotations ask of the broker.
+#[derive(Default)]
+struct Wishes {
+    due_ms: u64,
+    has_copies: bool,
+    kind: Option<Kind>,
+}
+
+impl Wishes {
+    #[inline(never)]
+    fn read(annotations: Item, now_ms: u64) -> Result<Self> {
+        let mut wishes = Self::default();
+        let due_ms = |since_ms: u64, value: Item| {
+            let due_ms = value.integer().map(|ms| since_ms.saturating_add_signed(ms));
+            let cause = "a delivery time or delay must be whole milliseconds, within ten years";
+            let allowed = due_ms.filter(|due_ms| *due_ms <= now_ms + MAX_DELAY_MS);
+            allowed.ok_or_else(|| Condition::InvalidField.because(cause))
+        };
+        let kind = |code| if code % 2 == 0 { Kind::Queue } else { Kind::Topic };
+        for (key, value) in annotations.entries() {
+            match key.text().unwrap_or_default() {
+                b"x-opt-delivery-time" => wishes.due_ms = wishes.due_ms.max(due_ms(0, value)?),
+                b"x-opt-delivery-delay" => {
+                    wishes.due_ms = wishes.due_ms.max(due_ms(now_ms, value)?)
+                }
+                b"x-opt-jms-dest" => wishes.kind = value.integer().map(kind),
+                COPIES => wishes.has_copies = value.elements().is_ok(),
+                _ => {}
+            }
+        }
+        Ok(wishes)
+    }
+}
+
+fn check_user(claimed: &[u8], cx: &Context) -> Result {
     // Some clients send an empty one when there is none.
-    let (claimed, user) = (user_id.bytes, cx.scope.peer.user);
+    let user = cx.scope.peer.user;
     if claimed.is_empty() || claimed == user.as_bytes() {
         return Ok(());
     }
@@ -220,6 +224,7 @@ impl Destination {
     }
 }
 
+#[inline(always)]
 fn subject<'a>(message: &Published<'a>) -> Result<&'a [u8]> {
     let subject = message.sections.property(Field::Subject).text().unwrap_or_default();
     if subject.len() > u8::MAX.into() {
@@ -233,7 +238,9 @@ fn subject<'a>(message: &Published<'a>) -> Result<&'a [u8]> {
 /// Where a relayed message went, and what in it decided that.
 #[derive(Debug)]
 pub(super) struct Relayed {
-    to: Box<[u8]>,
+    to: Vec<u8>,
+    /// Where the key begins, if `to` is `/exchanges/x/key` and the key needed no decoding.
+    key_offset: Option<usize>,
     kind: Option<Kind>,
     pub destination: Destination,
 }
@@ -244,12 +251,39 @@ impl Relayed {
         target: Target,
         queue: Option<Arc<QueueEntry>>,
     ) -> Option<Self> {
-        let to = message.sections.property(Field::To).text()?.into();
-        Some(Self { to, kind: message.kind, destination: Destination::new(Some(target), queue)? })
+        let to = message.sections.property(Field::To).text()?;
+        let key_offset = match &to.split(|byte| *byte == b'/').collect::<Vec<_>>()[..] {
+            [b"", b"exchanges", _, key] => address::plain(key).map(|key| to.len() - key.len()),
+            _ => None,
+        };
+        Some(Self {
+            to: to.into(),
+            key_offset,
+            kind: message.kind,
+            destination: Destination::new(Some(target), queue)?,
+        })
     }
 
-    #[inline]
-    pub fn fits(&self, message: &Published) -> bool {
-        self.kind == message.kind && message.sections.property(Field::To).text() == Some(&self.to)
+    /// Makes it right for the next message, if that needs no more than another queue that
+    /// exists or another key for the same exchange. Returns whether it did.
+    pub fn redirect(&mut self, to: Item, kind: Option<Kind>, cx: &Context) -> bool {
+        let Some(to) = to.text() else { return false };
+        match (&mut self.destination, self.key_offset) {
+            (Destination::Exchange { key: Some(key), .. }, Some(offset)) => {
+                let new_key = to.strip_prefix(&self.to[..offset]).and_then(address::plain);
+                new_key.map(|new_key| new_key.clone_into(key)).is_some()
+            }
+            _ if self.kind == kind && self.to == to => true,
+            (destination, _) => {
+                let (topology, vhost) = (cx.scope.shard.topology(), cx.scope.peer.vhost);
+                let name = to.strip_prefix(b"/queues/").and_then(address::plain);
+                let found = name.and_then(|name| topology.queue(vhost, name.as_bytes()).ok());
+                let Some(queue) = found.cloned() else { return false };
+                *destination = Destination::Queue { queue, topic_key: None };
+                to.clone_into(&mut self.to);
+                self.kind = kind;
+                true
+            }
+        }
     }
 }
