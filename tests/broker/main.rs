@@ -4,6 +4,7 @@
 //! with a generous limit, and a slow machine can only hide what must not happen.
 
 mod acknowledgements;
+mod amqp10;
 mod channel_prefetch;
 mod confirms;
 mod connections;

@@ -19,7 +19,7 @@ use super::{Broker, PATIENCE, QUIET, Wire, encode};
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
-fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+pub fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
     RUNTIME.block_on(async { tokio::time::timeout(limit, future).await.ok() })
 }
 

@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Spread};
-pub use client::{Channel, Client, Session, code, text, wait};
+pub use client::{Channel, Client, Session, code, text, wait, within};
 use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, before_exec, failure, http_get, leveret};
 pub use stored::{data_dir, disk_bytes, files, fresh, heap_bytes, segments, snapshot};

@@ -1,0 +1,11 @@
+//! AMQP 1.0, through fe2o3-amqp and through a bare socket.
+
+mod addresses;
+mod client;
+mod connections;
+mod conversion;
+mod flow;
+mod management;
+mod outcomes;
+mod raw;
+mod subscriptions;
