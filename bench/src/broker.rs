@@ -7,9 +7,12 @@ use std::time::Duration;
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use anyhow::{Context, Result, anyhow, ensure};
 
+#[derive(Clone)]
 pub struct Broker {
     pub name: String,
     pub uri: AMQPUri,
+    /// Whether messages travel over AMQP 1.0.
+    pub is_amqp10: bool,
     pub pid: Option<u32>,
     /// The limit on each wait for this broker.
     pub timeout: Duration,
@@ -22,7 +25,10 @@ impl Broker {
             .split_once('=')
             .filter(|(name, _)| !name.is_empty() && !name.contains([':', '/', '@']));
         let uri_text = named.map_or(text, |(_, uri)| uri);
-        let uri: AMQPUri = uri_text
+        let amqp10 = uri_text.strip_prefix("amqp10://").map(|rest| format!("amqp://{rest}"));
+        let uri: AMQPUri = amqp10
+            .as_deref()
+            .unwrap_or(uri_text)
             .parse()
             .map_err(|reason| anyhow!("--broker takes [NAME=]amqp://…: {reason}"))?;
         ensure!(uri.scheme == AMQPScheme::AMQP, "amqps is not supported");
@@ -31,6 +37,7 @@ impl Broker {
         Ok(Self {
             name: named.map_or_else(address, |(name, _)| name.to_owned()),
             uri,
+            is_amqp10: amqp10.is_some(),
             pid: None,
             timeout,
         })

@@ -21,7 +21,7 @@ pub struct Cli {
     /// What to run
     #[arg(value_name = "SCENARIO", default_value = "custom")]
     scenarios: Vec<Name>,
-    /// A broker to measure. Repeat it to compare the first with the others
+    /// A broker to measure; amqp10:// for AMQP 1.0. Repeat it to compare the first with the others
     #[arg(
         short,
         long = "broker",

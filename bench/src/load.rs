@@ -8,6 +8,8 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 
+/// Large enough to hide the cost of a write, small enough to stay in a core's cache.
+const BATCH_BYTES: usize = 128 << 10;
 const WINDOW_DELIVERIES: u64 = 100_000;
 const WINDOW_BYTES: u64 = 64 << 20;
 pub const HOUR_MS: u64 = 3_600_000;
@@ -229,6 +231,13 @@ impl Load {
             "--vary delay needs --exchange delayed"
         );
         Ok(())
+    }
+
+    /// How many encoded messages of this size a publisher writes at once, at most.
+    pub fn batch_messages(&self, message_bytes: usize) -> usize {
+        BATCH_BYTES
+            .div_ceil(message_bytes)
+            .min(self.per_write.map_or(usize::MAX, |count| count as usize))
     }
 
     /// Whether a correct broker may deliver one publisher's messages out of order.

@@ -1,11 +1,13 @@
 //! `leveret-bench`: a load and latency harness for any AMQP broker. docs/bench.md is its manual.
 
 mod amqp091;
+mod amqp10;
 mod broker;
 mod check;
 mod cli;
 mod client;
 mod interrupt;
+mod keys;
 mod load;
 mod measure;
 mod pace;
@@ -25,6 +27,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::amqp10::Amqp10;
 use crate::amqp091::Amqp091;
 use crate::cli::{Cli, Plan};
 use crate::client::Client;
@@ -34,18 +37,21 @@ use crate::report::Report;
 const EXIT_CHECK_FAILED: u8 = 3;
 
 fn main() -> ExitCode {
-    bench::<Amqp091>(&Cli::read()).unwrap_or_else(|error| {
+    bench(&Cli::read()).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         if interrupt::requested() { interrupt::EXIT_CODE.into() } else { ExitCode::FAILURE }
     })
 }
 
-fn bench<C: Client>(cli: &Cli) -> Result<ExitCode> {
+fn bench(cli: &Cli) -> Result<ExitCode> {
     let plan = cli.plan()?;
+    if plan.brokers.iter().any(|broker| broker.is_amqp10) {
+        plan.scenarios.iter().try_for_each(amqp10::check)?;
+    }
     interrupt::install()?;
     process::raise_open_file_limit()?;
     let identify = |broker| {
-        let client = C::connect(broker)?;
+        let client = Amqp091::connect(broker)?;
         let product = client.product().to_owned();
         client.close().map(|()| product)
     };
@@ -63,7 +69,7 @@ fn bench<C: Client>(cli: &Cli) -> Result<ExitCode> {
     );
     progress
         .set_style(ProgressStyle::with_template("{bar:20} {pos}/{len} {prefix:.bold} {wide_msg}")?);
-    let measured = measure_all::<C>(&plan, &products, &progress, &mut report);
+    let measured = measure_all(&plan, &products, &progress, &mut report);
     progress.finish_and_clear();
 
     // What was measured before an error is still reported.
@@ -77,7 +83,7 @@ fn bench<C: Client>(cli: &Cli) -> Result<ExitCode> {
 }
 
 /// Brokers take turns within each repeat, so that a drift in the machine's speed hits them alike.
-fn measure_all<C: Client>(
+fn measure_all(
     plan: &Plan,
     products: &[String],
     progress: &ProgressBar,
@@ -89,11 +95,12 @@ fn measure_all<C: Client>(
                 interrupt::check()?;
                 let title = format!("{} on {}", scenario.name, broker.name);
                 progress.set_prefix(title.clone());
-                samples.push(
-                    Trial { plan, broker, product, progress }
-                        .measure::<C>(scenario)
-                        .context(title)?,
-                );
+                let trial = Trial { plan, broker, product, progress };
+                let sample = match broker.is_amqp10 {
+                    true => trial.measure::<Amqp10>(scenario),
+                    false => trial.measure::<Amqp091>(scenario),
+                };
+                samples.push(sample.context(title)?);
                 progress.inc(1);
             }
         }

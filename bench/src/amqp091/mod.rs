@@ -15,7 +15,7 @@ use crate::topology::Topology;
 
 const MIN_FRAME_BYTES: usize = 4096;
 /// The header that carries the key through a headers exchange.
-const ROUTE_HEADER: &str = "route";
+pub const ROUTE_HEADER: &str = "route";
 
 /// Waits for one method, and gives its fields.
 macro_rules! expect {
@@ -49,7 +49,7 @@ pub struct Amqp091 {
     product: String,
 }
 
-fn explain(error: io::Error) -> Error {
+pub fn explain(error: io::Error) -> Error {
     match error.kind() {
         ErrorKind::WouldBlock | ErrorKind::TimedOut => {
             anyhow!("the broker did not answer within --timeout")

@@ -10,13 +10,11 @@ use anyhow::{Context, Result};
 use super::frame;
 use super::{ROUTE_HEADER, table, text};
 use crate::client::{self, Link};
+use crate::keys::Keys;
 use crate::load::{Exchange, Load, Vary};
 use crate::stamp::{STAMP_BYTES, Stamp};
 use crate::topology::Topology;
 use crate::vary;
-
-/// Large enough to hide the cost of a write, small enough to stay in a core's cache.
-const BATCH_BYTES: usize = 128 << 10;
 
 pub struct Sender {
     batch: Vec<u8>,
@@ -32,13 +30,6 @@ pub struct Sender {
     sent: u64,
     is_committing: bool,
     is_closed: bool,
-}
-
-/// Routing keys of one length, end to end.
-struct Keys {
-    bytes: Vec<u8>,
-    next: usize,
-    place: Range<usize>,
 }
 
 /// One message, and where its body starts. Each byte of the property that varies is `filler`.
@@ -97,15 +88,8 @@ impl Sender {
             Ok(start..(0..stamp_offset).rfind(differs).map_or(0, |last| last + 1))
         };
         let varied = difference(&keys[0], b'1')?;
-        // No key holds a tilde.
-        let place = difference(&"~".repeat(keys[0].len()), b'0')?;
-        let keys =
-            (keys.len() > 1).then(|| Keys { bytes: keys.concat().into_bytes(), next: 0, place });
-        let count = topology
-            .load
-            .per_write
-            .map_or(BATCH_BYTES.div_ceil(message.len()), |count| count as usize);
-        let mut batch = message.repeat(count.min(BATCH_BYTES.div_ceil(message.len())));
+        let keys = Keys::new(&keys, difference(&Keys::stand_in(&keys), b'0')?);
+        let mut batch = message.repeat(topology.load.batch_messages(message.len()));
         let mut commit = Vec::new();
         if topology.load.transactions {
             commit = frame::encode_method(AMQPClass::Tx(tx::AMQPMethod::Commit(tx::Commit {})))?;
@@ -165,9 +149,7 @@ impl client::Sender for Sender {
                 vary::write(property, &self.load, stamp, &mut message[self.varied.clone()]);
             }
             if let Some(keys) = &mut self.keys {
-                let end = keys.next + keys.place.len();
-                message[keys.place.clone()].copy_from_slice(&keys.bytes[keys.next..end]);
-                keys.next = if end == keys.bytes.len() { 0 } else { end };
+                keys.patch(message);
             }
         }
     }
