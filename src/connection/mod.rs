@@ -206,7 +206,8 @@ impl Connection {
         let (patience_ticks, pulse_ticks) = (self.peer.patience_ticks, self.peer.pulse_ticks);
         // A client that we do not read from cannot be heard, unless it does not read either.
         let reads = self.peer.output.is_empty() || self.ticks_since_write < patience_ticks / 2;
-        let is_excused = !self.wants_input() && reads;
+        let is_gone = self.peer.farewell.is_some();
+        let is_excused = !self.wants_input() && reads && !is_gone;
         self.ticks_since_read =
             if is_excused { 0 } else { self.ticks_since_read.saturating_add(1) };
         self.ticks_since_write = self.ticks_since_write.saturating_add(1);

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::thread;
 use std::time::Duration;
 
-use amq_protocol::protocol::{basic, connection};
+use amq_protocol::protocol::{basic, connection, queue};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -97,4 +97,16 @@ fn another_consumer_takes_over_from_one_that_stops_reading() {
 #[test]
 fn a_consumer_that_stops_reading_does_not_hold_up_a_stop() {
     stall(false).broker.stop();
+}
+
+#[test]
+fn a_client_that_dies_while_it_is_blocked_is_let_go() {
+    let broker = Broker::with(&["--disk-free-min", "1000000GiB"]);
+    let (mut blocked, mut observer) = (Wire::tuned(&broker, 131_072, 1), Wire::open(&broker));
+    blocked.declare("q");
+    blocked.consume("q");
+    blocked.write(&numbered(1, &to_queue("q"), 0..1));
+    blocked.expect::<connection::Blocked>(0);
+    drop(blocked);
+    eventually(|| observer.call::<queue::DeclareOk>(1, passive_queue("q")).consumer_count, 0);
 }
