@@ -27,6 +27,7 @@ mod limits;
 mod messages;
 mod paging;
 mod queues;
+mod races;
 mod redelivery;
 mod running;
 mod settings;
