@@ -106,7 +106,8 @@ impl Queue {
 
     /// Tells the log what to flag as redelivered after a clean stop.
     pub fn mark_delivered(&mut self, cx: &mut Context) {
-        for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
+        // An empty lane too: a rejected message may still wait for its errand.
+        for lane in self.ready.lanes() {
             let id = cx.lane_id(lane.number);
             cx.journal.log().mark_delivered(id, lane.delivered_below());
         }
