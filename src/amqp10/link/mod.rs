@@ -273,6 +273,10 @@ impl Link {
     /// Cancels its consumer, and requeues all that is unsettled.
     fn release(&mut self, farewell: Farewell, cx: &mut Context) {
         let mut missing_replies = self.tell_queue(Command::Release { slot: SLOT }, cx);
+        // Its session can end while an earlier release is under way.
+        if let Some(Task::Quiet { missing_replies: earlier, .. }) = self.task {
+            missing_replies += earlier;
+        }
         if let (Role::None, Farewell::Raise(_)) = (&self.role, &farewell) {
             // A refusal's detach right behind its attach makes some clients lose track of the handle.
             cx.scope.shard.pause(cx.scope.address());

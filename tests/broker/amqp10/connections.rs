@@ -4,7 +4,7 @@ use serde_amqp::Value;
 
 use super::client::Client10;
 use super::raw::*;
-use crate::support::{Broker, Client};
+use crate::support::{Broker, Client, eventually};
 
 #[test]
 fn only_sasl_plain_with_the_right_password_gets_in() {
@@ -155,4 +155,32 @@ fn transactions_recovery_and_the_second_settle_mode_are_refused() {
         raw.expect(DETACH).assert_says("amqp:not-implemented");
         raw.send(DETACH, fields![0_u32, true]);
     }
+}
+
+#[test]
+fn a_session_may_end_while_a_link_waits_for_its_queue() {
+    let broker = Broker::start();
+    Client10::connect(&broker).put("q", &["too large"]);
+    let channel = Client::connect(&broker).channel();
+    let mut raw = Raw::open(&broker, fields!["raw"]).0.begin(0);
+    let source = composite(SOURCE, fields!["q"]);
+    raw.send(ATTACH, fields!["l", 0_u32, true, NULL, NULL, source, NULL, NULL, NULL, NULL, 1_u64]);
+    raw.expect(ATTACH);
+    raw.flow(0, fields![0_u32, 0_u32, 1_u32]);
+    eventually(|| channel.depth("q"), 0);
+    // The flow's window makes the link fail, and its handle ends the session.
+    let frames = [
+        (FLOW, fields![0_u32, 9_u32, 0_u32, 9_u32, 7_u32]),
+        (END, vec![]),
+        (BEGIN, fields![NULL, 0_u32, 9_u32, 9_u32]),
+        (ATTACH, fields!["relay", 0_u32, false]),
+    ];
+    raw.write(&frames.map(|(kind, it)| frame(0, 0, &encoded(composite(kind, it)))).concat());
+    raw.expect(END).assert_says("amqp:session:unattached-handle");
+    for kind in [BEGIN, ATTACH, FLOW] {
+        raw.expect(kind);
+    }
+    raw.send(CLOSE, vec![]);
+    raw.expect(CLOSE);
+    assert_eq!(channel.depth("q"), 1);
 }
