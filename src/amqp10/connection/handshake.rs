@@ -8,7 +8,7 @@ use crate::amqp10::codec::frame::{self, AMQP_HEADER, Frame, Kind, SASL_HEADER};
 use crate::amqp10::codec::performative::{Open, Performative};
 use crate::amqp10::codec::{Array, Binary, Composite, Encode, Map, Null, Symbol, code, descriptor};
 use crate::amqp10::fault::{Condition, Result};
-use crate::connection::{CHANNEL_MAX, FRAME_MAX, Peer, Scope, TICK};
+use crate::connection::{CHANNEL_MAX, FRAME_MAX, Input, Peer, Scope, TICK};
 
 const CAPABILITIES: [&str; 4] =
     ["ANONYMOUS-RELAY", "LINK_PAIR_V1_0", "SHARED-SUBS", "DELAYED_DELIVERY"];
@@ -34,6 +34,11 @@ impl Amqp10 {
     }
 
     pub(super) fn shake_hands(&mut self, input: &mut &[u8], scope: &mut Scope) -> Result {
+        // We have closed, and an `open` must not undo that.
+        if scope.peer.input != Input::Handshake {
+            scope.peer.end_close();
+            return Ok(());
+        }
         if let Step::SaslHeader | Step::AmqpHeader = self.step {
             input.split_off(..SASL_HEADER.len()).inspect(|header| self.greet(header, scope.peer));
             return Ok(());

@@ -184,3 +184,12 @@ fn a_session_may_end_while_a_link_waits_for_its_queue() {
     raw.expect(CLOSE);
     assert_eq!(channel.depth("q"), 1);
 }
+
+#[test]
+fn a_handshake_that_we_have_closed_cannot_go_on() {
+    let broker = Broker::with(&["--heartbeat", "0s"]);
+    let (mut raw, _) = Raw::open(&broker, fields!["raw", "vhost:missing"]);
+    raw.expect(CLOSE);
+    raw.send(OPEN, fields!["raw"]);
+    raw.expect_hang_up();
+}
