@@ -153,9 +153,7 @@ impl Outbound {
 
     /// Writes as much as the session's window takes. If any is left, the link waits its turn.
     pub fn send_backlog(&mut self, cx: &mut Context) -> Result {
-        let before = cx.scope.peer.output.len();
         let result = self.write_backlog(cx);
-        cx.scope.peer.delivery_bytes += cx.scope.peer.output.len() - before;
         match self.backlog.front() {
             // Few clients cope with frames of another link in the middle of a message.
             Some(Pending::Rest(..)) => cx.session.stalled.push_front(cx.scope.channel),
@@ -170,6 +168,9 @@ impl Outbound {
             cx.session.window_frames > 0 || matches!(next, Pending::Flow(_))
         };
         while let Some(next) = self.backlog.pop_front_if(|next| has_room(next, cx)) {
+            // No window bounds flows and responses, so they count as replies.
+            let is_from_queue = self.queue().is_some() && !matches!(next, Pending::Flow(_));
+            let before = cx.scope.peer.output.len();
             match next {
                 Pending::Flow(CreditState { delivery_count, credit, available, drain }) => {
                     let available = Some(available.try_into().unwrap_or(u32::MAX));
@@ -188,6 +189,9 @@ impl Outbound {
                     }
                     rest.into_iter().for_each(|rest| self.backlog.push_front(rest));
                 }
+            }
+            if is_from_queue {
+                cx.scope.peer.delivery_bytes += cx.scope.peer.output.len() - before;
             }
         }
         Ok(())

@@ -1,5 +1,8 @@
 //! Connecting, idling and stopping, and what each kind of bad input ends.
 
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
 use serde_amqp::Value;
 
 use super::client::Client10;
@@ -192,4 +195,20 @@ fn a_handshake_that_we_have_closed_cannot_go_on() {
     raw.expect(CLOSE);
     raw.send(OPEN, fields!["raw"]);
     raw.expect_hang_up();
+}
+
+#[test]
+fn a_client_that_reads_no_responses_is_held_up() {
+    let broker = Broker::start();
+    let mut raw = Raw::session(&broker);
+    raw.send_attach("sender", 1, true, composite(SOURCE, fields!["/management"]));
+    raw.expect(ATTACH);
+    raw.flow(u32::MAX, fields![1_u32, 0_u32, u32::MAX]);
+    raw.sender(0, "/management");
+    let transfer = composite(TRANSFER, fields![0_u32, 0_u32, binary(b""), 0_u32, true]);
+    let large_id = composite(PROPERTIES, fields![binary(&[0; 100_000])]);
+    let request = frame(0, 0, &[encoded(transfer), encoded(large_id)].concat());
+    raw.socket.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+    let failure = (0..1500).find_map(|_| raw.socket.write_all(&request).err());
+    assert_eq!(failure.map(|error| error.kind()), Some(ErrorKind::WouldBlock));
 }
