@@ -7,6 +7,7 @@ use leveret_shards::value::Value;
 use super::Channel;
 use super::settling::Unacked;
 use crate::amqp10::convert::to_amqp091;
+use crate::amqp091::codec::basic::COUNT_HEADER_BYTES;
 use crate::amqp091::codec::content::ContentWriter;
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::properties::{self, Edit};
@@ -29,7 +30,7 @@ impl Channel {
         scope.peer.output.buffer.reserve(copied_bytes + count * consumer_tag.len());
         let mut writer = scope.content_writer();
         for (delivery, tag) in deliveries.into_iter().zip(self.last_tag + 1..) {
-            let delivery = in_our_format(delivery);
+            let delivery = in_our_format(delivery, &writer);
             let envelope = delivery.message.envelope();
             writer.deliver(consumer_tag.as_bytes(), tag, delivery.redelivered, &envelope);
             write_content(&delivery, envelope.properties, &mut writer);
@@ -49,7 +50,7 @@ impl Channel {
             return;
         };
         self.take_tags(slot, 1);
-        let delivery = in_our_format(delivery);
+        let delivery = in_our_format(delivery, &scope.content_writer());
         let envelope = delivery.message.envelope();
         scope
             .send(ids::BASIC_GET_OK)
@@ -87,10 +88,14 @@ impl Channel {
 
 /// Taking the delivery's address, even on a rare path, would keep every delivery out of registers.
 #[inline(always)]
-fn in_our_format(delivery: Delivery) -> Delivery {
+fn in_our_format(delivery: Delivery, writer: &ContentWriter) -> Delivery {
     match delivery.message.format() {
         Format::Amqp091 => delivery,
-        Format::Amqp10 => Delivery { message: to_amqp091(delivery.message), ..delivery },
+        Format::Amqp10 => {
+            // A stamp may be added.
+            let room = writer.max_properties_bytes() - COUNT_HEADER_BYTES;
+            Delivery { message: to_amqp091(delivery.message, room), ..delivery }
+        }
     }
 }
 

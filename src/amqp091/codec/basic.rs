@@ -1,10 +1,13 @@
 //! A message's properties all at once, for conversion from and to another protocol.
 
 use bytes::{BufMut, BytesMut};
-use leveret_shards::value::Table;
+use leveret_shards::value::{Table, Text, Value};
 
 use super::properties::*;
 use super::{Reader, table};
+
+/// Room for a header in which the broker counts something.
+pub const COUNT_HEADER_BYTES: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Basic<'a> {
@@ -37,8 +40,31 @@ impl<'a> Basic<'a> {
         checked.map_or_else(|_| Self::default(), |()| basic)
     }
 
+    /// Leaves out the largest headers, and says how many, if all would not fit in `max_bytes`.
+    pub fn encode_within(mut self, max_bytes: usize) -> BytesMut {
+        let whole = self.encode();
+        if whole.len() <= max_bytes {
+            return whole;
+        }
+        let mut excess = whole.len() - max_bytes + COUNT_HEADER_BYTES;
+        let mut scratch = BytesMut::new();
+        let mut size = |(name, value): &(Text, Value)| {
+            scratch.clear();
+            table::encode_value(value, &mut scratch);
+            1 + name.len() + scratch.len()
+        };
+        self.headers.0.sort_by_cached_key(&mut size);
+        let mut omitted = 0;
+        while let Some(largest) = self.headers.0.pop_if(|_| excess > 0) {
+            excess = excess.saturating_sub(size(&largest));
+            omitted += 1;
+        }
+        self.headers.set("x-omitted-headers", Value::I64(omitted));
+        self.encode()
+    }
+
     /// Text of more than 255 bytes is left out.
-    pub fn encode(mut self) -> BytesMut {
+    fn encode(&mut self) -> BytesMut {
         let (mut out, mut flags): (_, Flag) = (BytesMut::with_capacity(256), 0);
         out.put_u16(flags);
         for flag in (0..Flag::BITS).rev().map(|bit| 1 << bit) {

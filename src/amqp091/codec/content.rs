@@ -35,6 +35,11 @@ pub struct ContentWriter<'a> {
 }
 
 impl ContentWriter<'_> {
+    /// Properties cannot span frames.
+    pub fn max_properties_bytes(&self) -> usize {
+        self.frame_max as usize - frame::OVERHEAD_BYTES - HEADER_BYTES
+    }
+
     /// Writes a `basic.deliver`. This is the hot path, so it goes without a method writer.
     #[inline(always)]
     pub fn deliver(&mut self, consumer_tag: &[u8], tag: u64, redelivered: bool, to: &Envelope) {

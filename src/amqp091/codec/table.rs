@@ -98,7 +98,7 @@ pub fn sized(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
-fn encode_value(value: &Value, out: &mut BytesMut) {
+pub(super) fn encode_value(value: &Value, out: &mut BytesMut) {
     let mut put = |letter: u8, bytes: &[u8]| {
         out.put_u8(letter);
         out.put_slice(bytes);

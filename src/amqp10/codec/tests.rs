@@ -184,7 +184,7 @@ proptest! {
         prop_assert!(rewritten.ends_with(&properties[bare_offset..]) && check(&rewritten).is_ok());
 
         let native = Message::new(&envelope, body);
-        let foreign = to_amqp091(native.clone());
+        let foreign = to_amqp091(native.clone(), 4096);
         prop_assert!(crate::amqp091::codec::properties::Summary::of(foreign.envelope().properties).is_ok());
         for message in [native, foreign] {
             let delivery = Delivery { message, redelivered: false, returns: 0, is_stamped: false };

@@ -13,7 +13,7 @@ use crate::amqp10::codec::{Item, descriptor};
 use crate::amqp091::codec::basic::Basic;
 
 #[cold]
-pub fn to_amqp091(message: Message) -> Message {
+pub fn to_amqp091(message: Message, max_properties_bytes: usize) -> Message {
     let envelope = message.envelope();
     let sections = Sections::stored(envelope.properties);
     let text = |field| sections.property(field).text();
@@ -45,10 +45,8 @@ pub fn to_amqp091(message: Message) -> Message {
         user_id: sections.property(Field::UserId).binary(),
         app_id: text(Field::GroupId),
     };
-    Message::new(
-        &Envelope { format: Format::Amqp091, properties: &properties.encode(), ..envelope },
-        &body,
-    )
+    let properties = &properties.encode_within(max_properties_bytes);
+    Message::new(&Envelope { format: Format::Amqp091, properties, ..envelope }, &body)
 }
 
 /// The body, and whether it is still encoded because it is not plain data.

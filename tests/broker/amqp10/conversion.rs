@@ -237,3 +237,28 @@ fn the_bare_message_keeps_its_bytes_through_deaths_that_0_9_1_can_read() {
         assert_eq!(headers.inner()["n"], 1.into());
     }
 }
+
+/// Publishes to `queue` in as many frames as it takes.
+fn publish_raw(old: &Session, queue: &str, message: &[u8]) {
+    let mut raw = Raw::session(&old.broker);
+    raw.sender(0, queue);
+    message.chunks(100_000).for_each(|piece| raw.transfer(0, 0, fields![false, true], piece));
+    raw.transfer(0, 0, vec![], &[]);
+    raw.expect(raw::DISPOSITION);
+}
+
+fn wide(code: u8, count: u32, items: &[u8]) -> Vec<u8> {
+    [&[code][..], &(items.len() as u32 + 4).to_be_bytes(), &count.to_be_bytes(), items].concat()
+}
+
+#[test]
+fn the_largest_headers_give_way_if_a_0_9_1_frame_cannot_hold_all() {
+    let (_, old) = start();
+    let entries = [("a", 60_000), ("b", 90_000), ("c", 1)]
+        .map(|(name, size)| [name.into(), raw::binary(&noise(size))].map(raw::encoded).concat());
+    publish_raw(&old, "q", &[&b"\0\x53\x74"[..], &wide(0xd1, 6, &entries.concat())].concat());
+    let headers = old.channel.get("q").properties.headers().clone().unwrap();
+    let names: Vec<_> = headers.inner().keys().map(|name| name.as_str()).collect();
+    assert_eq!(names, ["a", "c", "x-omitted-headers"]);
+    assert_eq!(headers.inner()["x-omitted-headers"], AMQPValue::LongLongInt(1));
+}
