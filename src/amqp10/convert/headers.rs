@@ -111,7 +111,13 @@ pub fn rewrite(lead: &[u8], headers: &Table) -> Vec<u8> {
     let sections = Sections::stored(lead);
     let before = of(&sections);
     let (old, new) = (by_name(&before), by_name(headers));
-    let is_unchanged = |name: &[u8]| old.get(name) == new.get(name);
+    // Values are compared once, however often a name is repeated.
+    let unchanged: HashSet<_> = old
+        .into_iter()
+        .filter(|(name, value)| new.get(name) == Some(value))
+        .map(|it| it.0)
+        .collect();
+    let is_unchanged = |name: &[u8]| unchanged.contains(name);
     let mut out = Vec::with_capacity(lead.len() + 512);
     if !sections.header.is_null() {
         Described(descriptor::HEADER, sections.header).encode(&mut out);

@@ -7,7 +7,7 @@ use lapin::types::AMQPValue;
 
 use super::client::*;
 use super::raw::{self, Raw, fields};
-use crate::support::{Session, noise, string, table, wait};
+use crate::support::{Session, eventually, noise, string, table, wait};
 
 const URN: &str = "urn:uuid:07070707-0707-0707-0707-070707070707";
 
@@ -261,4 +261,17 @@ fn the_largest_headers_give_way_if_a_0_9_1_frame_cannot_hold_all() {
     let names: Vec<_> = headers.inner().keys().map(|name| name.as_str()).collect();
     assert_eq!(names, ["a", "c", "x-omitted-headers"]);
     assert_eq!(headers.inner()["x-omitted-headers"], AMQPValue::LongLongInt(1));
+}
+
+#[test]
+fn a_message_that_repeats_an_annotation_can_be_dead_lettered() {
+    let (_, old) = start();
+    let arguments =
+        table([("x-dead-letter-exchange", string("amq.fanout")), ("x-message-ttl", 0.into())]);
+    wait(old.channel.queue_declare("mortal".into(), Default::default(), arguments)).unwrap();
+    old.channel.bind("q", "amq.fanout", "", table([]));
+    let first = [&b"\xa3\x02x-"[..], &wide(0xd0, 300_000, &[0x40; 300_000])].concat();
+    let entries = [first, b"\xa3\x02x-\x40".repeat(100_000)].concat();
+    publish_raw(&old, "mortal", &[&b"\0\x53\x72"[..], &wide(0xd1, 200_002, &entries)].concat());
+    eventually(|| old.channel.depth("q"), 1);
 }
