@@ -18,6 +18,8 @@ use crate::connection::{BATCH_BYTES, FRAME_MAX, Input, Scope};
 
 /// What is added to an attach that we repeat.
 const ATTACH_ANSWER_BYTES: usize = 200;
+/// How much one disposition may add to all of its messages together.
+const MAX_ANNOTATED_BYTES: usize = 16 << 20;
 
 impl Amqp10 {
     /// Takes one frame from the start of `input`, or a run of transfers or dispositions.
@@ -202,7 +204,15 @@ impl Amqp10 {
         }
         let (outcome, annotations) = outcome(state)?;
         let session = self.sessions.get_mut(&channel).expect("the caller found it");
-        session.unacked.remove(session.delivery_ids(first, last), |_, Unacked { number, link }| {
+        let ids = session.delivery_ids(first, last);
+        if let performative::State::Modified { annotations, .. } = state
+            && annotations.bytes.len() * session.unacked.range_mut(ids.clone()).count()
+                > MAX_ANNOTATED_BYTES
+        {
+            let cause = "a disposition may add at most 16 MiB of annotations to its messages";
+            return Err(Condition::ResourceLimitExceeded.because(cause));
+        }
+        session.unacked.remove(ids, |_, Unacked { number, link }| {
             if self.links[usize::from(link) - 1].settle(
                 number,
                 outcome,

@@ -171,3 +171,20 @@ fn a_full_disk_withholds_credit_and_consumers_go_on() {
     raw.flow(9, fields![1_u32, 0_u32, 1_u32]);
     assert!(raw.expect(TRANSFER).payload.ends_with(b"kept"));
 }
+
+#[test]
+fn one_disposition_cannot_add_annotations_without_bound() {
+    let broker = with_messages(200);
+    let mut raw = Raw::session(&broker);
+    raw.receiver(0, "q");
+    raw.flow(999, fields![0_u32, 0_u32, 200_u32]);
+    (0..200).for_each(|_| drop(raw.expect(TRANSFER)));
+    let large = [(Value::Symbol("x-large".into()), binary(&noise(100_000)))];
+    let modified =
+        composite(MODIFIED, fields![NULL, NULL, Value::Map(large.into_iter().collect())]);
+    raw.send(DISPOSITION, fields![true, 0_u32, 1_u32, false, modified.clone()]);
+    raw.expect(DISPOSITION);
+    raw.send(DISPOSITION, fields![true, 0_u32, 199_u32, false, modified]);
+    raw.expect(END).assert_says("amqp:resource-limit-exceeded");
+    assert_eq!(Client::connect(&broker).channel().depth("q"), 200);
+}
