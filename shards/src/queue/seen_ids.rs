@@ -1,12 +1,12 @@
 //! The message ids that a deduplicating queue has taken lately.
 //!
-//! Memory holds a keyed 128-bit hash of each. The id of a durable message is logged in
+//! Memory holds a 128-bit hash of each. The id of a durable message is logged in
 //! the same batch as the message, so a restart finds both or neither.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 
 use foldhash::HashSet;
+use twox_hash::XxHash3_128;
 
 use super::context::Context;
 use super::entry::{Logged, lanes};
@@ -14,6 +14,7 @@ use crate::message::{Envelope, Message, Property};
 use crate::store::{Stored, Tally};
 use crate::value::{Text, Value};
 
+/// Two halves, since a `u128`'s alignment would pad every sighting.
 type Digest = [u64; 2];
 
 #[derive(Debug)]
@@ -25,7 +26,6 @@ struct Sighting {
 
 #[derive(Debug, Default)]
 pub(super) struct SeenIds {
-    hasher: RandomState,
     digests: HashSet<Digest>,
     /// Oldest first.
     sightings: VecDeque<Sighting>,
@@ -45,7 +45,7 @@ impl SeenIds {
 
     pub fn contains(&mut self, id: &[u8], cx: &mut Context) -> bool {
         self.forget_old(cx);
-        self.digests.contains(&self.digest(id))
+        self.digests.contains(&digest(id))
     }
 
     pub fn remember(&mut self, id: &[u8], persistent: bool, cx: &mut Context) {
@@ -84,13 +84,15 @@ impl SeenIds {
     }
 
     fn add(&mut self, id: &[u8], at_ms: u64, is_logged: bool) {
-        let digest = self.digest(id);
+        let digest = digest(id);
         self.digests.insert(digest);
         self.sightings.push_back(Sighting { digest, at_ms, is_logged });
         self.logged += u64::from(is_logged);
     }
+}
 
-    fn digest(&self, id: &[u8]) -> Digest {
-        [0u8, 1].map(|half| self.hasher.hash_one((half, id)))
-    }
+/// It needs no secret: whoever could craft a collision could as well reuse the id itself.
+fn digest(id: &[u8]) -> Digest {
+    let hash = XxHash3_128::oneshot(id);
+    [hash as u64, (hash >> 64) as u64]
 }
