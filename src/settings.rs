@@ -31,8 +31,8 @@ pub struct Settings {
     pub vhosts: Vec<String>,
     /// For all shards together: what messages may hold in memory before they are paged out.
     pub memory_budget_bytes: u64,
-    /// Publishers are blocked while the disk has less room than this.
-    pub disk_free_min_bytes: u64,
+    /// Publishers are blocked while the disk has less room than this. The default depends on the disk.
+    pub disk_free_min_bytes: Option<u64>,
     pub max_message_bytes: u64,
     /// What the broker proposes; 0 proposes none.
     pub heartbeat_seconds: u16,
@@ -88,9 +88,10 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = values::memory_budget)]
     memory_budget: Option<u64>,
 
-    /// Publishers are blocked while the disk has less room than this
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
-    disk_free_min: u64,
+    /// Publishers are blocked while the disk has less room than this [default: 256MiB, or a quarter
+    /// of the disk if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    disk_free_min: Option<u64>,
 
     /// The largest message body, at most 128MiB
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = values::message_size)]

@@ -17,7 +17,7 @@ use leveret_shards::engine::{self, Config, Logs};
 use leveret_shards::ids::ShardId;
 use leveret_shards::mesh::Doorbell;
 use leveret_shards::shard::Shard;
-use leveret_shards::store::{DataDir, LogOptions, OsDisk};
+use leveret_shards::store::{DataDir, Disk, LogOptions, OsDisk};
 use leveret_shards::topology::Topology;
 
 use self::event_loop::{Control, EventLoop};
@@ -160,7 +160,9 @@ fn open_engine(
         disk: Arc::new(OsDisk),
         dir_of: &|log| data_dir.log_dir(log),
         options: LogOptions {
-            reserve_bytes: settings.disk_free_min_bytes,
+            reserve_bytes: settings
+                .disk_free_min_bytes
+                .unwrap_or_else(|| default_free_min_bytes(data_dir)),
             ..LogOptions::default()
         },
     };
@@ -172,4 +174,10 @@ fn open_engine(
     };
     let shards = engine::open(&topology, &logs, known_logs, config)?;
     Ok((topology, shards))
+}
+
+/// A fixed amount would block publishers for good on a small disk.
+fn default_free_min_bytes(data_dir: &DataDir) -> u64 {
+    let disk_bytes = OsDisk.space(data_dir.path()).map_or(u64::MAX, |space| space.total_bytes);
+    (disk_bytes / 4).min(256 << 20)
 }

@@ -155,3 +155,16 @@ fn queues_that_the_disk_has_no_room_to_move_stay_where_they_are() {
         assert!(Spread::QUEUES.iter().all(|queue| wire.take_all(queue) == fresh(0..500)));
     });
 }
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn only_the_default_minimum_is_cut_to_a_quarter_of_the_disk() {
+    on_a_small_disk(|_, flags| {
+        let mut broker = Broker::with(&[flags, &["--disk-free-min", "56MiB"]].concat());
+        let waiting = publish_until_blocked(&mut confirming(&broker), 0);
+        assert!(waiting < 400, "blocked only after {waiting} messages");
+        broker.kill();
+        broker.restart(&flags[..4]);
+        assert!(publish_until_blocked(&mut confirming(&broker), waiting) > 400);
+    });
+}

@@ -118,7 +118,7 @@ pub struct LogOptions {
     pub segment_bytes: u64,
     /// A segment is also sealed once it has this many places, which are in memory till then.
     pub segment_places: usize,
-    /// The disk alarm rises when less than this, or a quarter of a smaller disk, is free.
+    /// The disk alarm rises when less than this is free.
     pub reserve_bytes: u64,
 }
 

@@ -91,9 +91,10 @@ impl Upkeep {
     }
 
     pub fn note_space(&mut self, space: Option<Space>) {
-        let Some(Space { free_bytes, total_bytes }) = space else { return };
-        let reserve = self.options.reserve_bytes.min(total_bytes / 4);
-        let limit = if self.is_low_on_space { reserve + reserve / 4 } else { reserve };
+        let Some(Space { free_bytes, .. }) = space else { return };
+        let reserve = self.options.reserve_bytes;
+        let limit =
+            if self.is_low_on_space { reserve.saturating_add(reserve / 4) } else { reserve };
         self.is_low_on_space = free_bytes < limit;
     }
 
