@@ -15,6 +15,13 @@ pub enum DataError {
     Definitions(#[from] DefinitionsError),
     #[error("the definitions file {0:?} is missing beside the message logs{REBUILD_ADVICE}")]
     MissingDefinitions(PathBuf),
+    #[error(
+        "the message log {0:?} is missing; put it back, restore the whole data folder from a \
+         backup, or run `leveret store repair`, which goes on without its messages"
+    )]
+    MissingLog(PathBuf),
+    #[error("{0}{REBUILD_ADVICE}")]
+    OlderDefinitions(OpenError),
 }
 
 /// An older definitions file beside newer logs would disown the queues declared or moved since.
@@ -26,6 +33,7 @@ impl From<OpenError> for DataError {
         match error {
             OpenError::Store(error) => error.into(),
             OpenError::Definitions(error) => error.into(),
+            OpenError::OlderDefinitions { .. } => Self::OlderDefinitions(error),
         }
     }
 }

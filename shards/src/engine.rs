@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use foldhash::HashMap;
 use slab::Slab;
 
-use crate::ids::{LogId, QueueId, ShardId};
+use crate::ids::{LogId, ShardId};
 use crate::mesh::{Doorbell, Mesh};
 use crate::message::PropertiesCodec;
 use crate::queue::{Memory, Services};
 use crate::rebalance::rebalance;
 use crate::shard::{Common, Journal, Shard};
-use crate::store::{Disk, Log, LogOptions, RecoveredLane, StoreError};
+use crate::store::{Disk, Log, LogOptions, RecoveredLane, StoreError, Survey};
 use crate::topology::{DefinitionsError, Topology};
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +21,11 @@ pub enum OpenError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Definitions(#[from] DefinitionsError),
+    #[error(
+        "the definitions file is older than the log {log:?}, which has messages of a queue that \
+         was declared or moved since"
+    )]
+    OlderDefinitions { log: PathBuf },
 }
 
 /// Where the logs are.
@@ -75,19 +79,33 @@ pub fn open(
     Ok(shards)
 }
 
-/// Each log replays its own tail, so they open side by side.
-fn open_logs(topology: &Topology, logs: &Logs, count: u16) -> Result<Vec<OpenLog>, StoreError> {
-    let homes: HashMap<QueueId, LogId> =
-        topology.queues().iter().map(|queue| (queue.address.id, queue.log)).collect();
-    let count = homes.values().map(|log| log.0 + 1).fold(count, u16::max);
-    let open = |id: LogId| {
-        let is_live = |queue| homes.get(&queue) == Some(&id);
-        let (disk, dir) = (logs.disk.clone(), (logs.dir_of)(id));
-        let (log, lanes) = Log::open(disk, &dir, logs.options, &is_live)?;
+/// No log is changed until it is sure that the definitions account for all of them.
+fn open_logs(topology: &Topology, logs: &Logs, count: u16) -> Result<Vec<OpenLog>, OpenError> {
+    let homes = topology.homes();
+    let ids = (0..count.max(homes.log_count())).map(LogId);
+    let surveys =
+        side_by_side(ids, |id| Ok((id, Survey::take(logs.disk.clone(), &(logs.dir_of)(id))?)))?;
+    let backlogs: Vec<_> = surveys
+        .iter()
+        .flat_map(|(id, survey)| survey.backlogs().map(|queue| (queue, *id)))
+        .collect();
+    if let Some(&(_, log)) = homes.unexplained(&backlogs).first() {
+        return Err(OpenError::OlderDefinitions { log: (logs.dir_of)(log) });
+    }
+    Ok(side_by_side(surveys, |(id, survey)| {
+        let is_live = |queue| homes.log_of(queue) == Some(id);
+        let (log, lanes) = Log::resume(survey, logs.options, &is_live)?;
         Ok(OpenLog { log, lanes })
-    };
+    })?)
+}
+
+/// Each log replays and seals its own tail, so each gets a thread.
+fn side_by_side<T: Send, U: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<U, StoreError> + Sync,
+) -> Result<Vec<U>, StoreError> {
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|id| scope.spawn(move || open(LogId(id)))).collect();
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
         threads.into_iter().map(|thread| thread.join().expect("a panic ends the process")).collect()
     })
 }

@@ -48,6 +48,10 @@ pub(crate) fn rebalance(
     }
     topology.relocate(&moves.iter().map(|step| (step.queue, step.to)).collect::<Vec<_>>())?;
     moves.iter().for_each(|step| logs[usize::from(step.from.0)].log.drop_queue(step.queue));
+    // Once clients can change the copy, an original would look like a move that the definitions miss.
+    for step in moves.iter().filter(|step| step.has_backlog) {
+        logs[usize::from(step.from.0)].log.sync_now()?;
+    }
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use leveret_shards::engine::{self, Config, Logs};
-use leveret_shards::ids::ShardId;
+use leveret_shards::ids::{LogId, ShardId};
 use leveret_shards::mesh::Doorbell;
 use leveret_shards::shard::Shard;
 use leveret_shards::store::{DataDir, Disk, LogOptions, OsDisk};
@@ -156,6 +156,11 @@ fn open_engine(
     let wake = move |shard: ShardId| doorbells[shard.index()].ring();
     let topology =
         Topology::open(Some(&path), shared.doorbells.len() as u16, &settings.vhosts, wake)?;
+    let homes = topology.queues().into_iter().map(|queue| queue.log);
+    if let Some(&log) = data_dir.missing_logs(homes)?.first() {
+        return Err(DataError::MissingLog(data_dir.log_dir(log)));
+    }
+    data_dir.create_logs((0..).map(LogId).take(shared.doorbells.len()))?;
     let logs = Logs {
         disk: Arc::new(OsDisk),
         dir_of: &|log| data_dir.log_dir(log),

@@ -50,12 +50,17 @@ impl StoreCommand {
             Self::Repair => store::repair(path, progress_bar()),
         }?;
         // Only now are the logs fit to be opened, which tells what queues there were.
-        if let (Self::Repair, Some(damage)) = (self, &mut definitions.damage) {
-            let data_dir = DataDir::open_existing(path)?;
-            damage.rebuilt = Some(definitions::rebuild(&data_dir, &settings.vhosts[0])?);
-            definitions.queues = definitions::read(&data_dir)?.queues;
+        let data_dir = DataDir::open_existing(path)?;
+        definitions.compare_with_logs(&data_dir)?;
+        if self == Self::Repair {
+            definitions.repair(&data_dir, &settings.vhosts[0])?;
         }
-        Ok(Findings { command: self, definitions, logs })
+        let missing = data_dir.missing_logs(definitions.queues.values().map(|queue| queue.log))?;
+        if self == Self::Repair {
+            data_dir.create_logs(missing.iter().copied())?;
+        }
+        let missing_logs = missing.into_iter().map(|log| (log, data_dir.log_dir(log))).collect();
+        Ok(Findings { command: self, definitions, logs, missing_logs })
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
+use std::path::PathBuf;
 
-use leveret_shards::ids::QueueId;
+use leveret_shards::ids::{LogId, QueueId};
 use leveret_shards::lanes;
 use leveret_shards::store::{Damage, Fault, LaneId, Lost, Report};
 
@@ -14,21 +15,26 @@ pub struct Findings {
     pub command: StoreCommand,
     pub definitions: Definitions,
     pub logs: Report,
+    pub missing_logs: Vec<(LogId, PathBuf)>,
 }
 
 impl Findings {
     pub fn has_damage(&self) -> bool {
-        self.definitions.damage.is_some() || !self.logs.damage.is_empty()
+        self.definitions.damage.is_some()
+            || !self.logs.damage.is_empty()
+            || !self.missing_logs.is_empty()
     }
 
     pub fn has_losses(&self) -> bool {
         let loses = |file: &Damage| file.has_unnamed_losses || self.losses(file).next().is_some();
-        self.definitions.damage.is_some() || self.logs.damage.iter().any(loses)
+        self.definitions.damage.is_some()
+            || self.logs.damage.iter().any(loses)
+            || !self.missing_logs.is_empty()
     }
 
     /// A log may still hold messages of a deleted queue, which nobody misses.
     fn losses<'a>(&'a self, file: &'a Damage) -> impl Iterator<Item = &'a Lost> {
-        let Definitions { queues, damage } = &self.definitions;
+        let Definitions { queues, damage, .. } = &self.definitions;
         file.lost.iter().filter(|lost| damage.is_some() || queues.contains_key(&lost.lane.queue))
     }
 
@@ -41,7 +47,11 @@ impl Findings {
 
     fn write_definitions(&self, damage: &DefinitionsDamage, out: &mut Formatter) -> fmt::Result {
         writeln!(out, "{:?} {}", damage.file, printable(&damage.fault))?;
-        writeln!(out, "  lost: all exchanges and bindings, and the queues' names and arguments")?;
+        let lost = match damage.unexplained {
+            Some(_) => "all that was declared, bound or deleted since it was written",
+            None => "all exchanges and bindings, and the queues' names and arguments",
+        };
+        writeln!(out, "  lost: {lost}")?;
         let Some(rebuilt) = &damage.rebuilt else {
             return writeln!(out, "  a repair saves the messages in queues with new names");
         };
@@ -97,6 +107,12 @@ impl Findings {
 impl fmt::Display for Findings {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         self.definitions.damage.iter().try_for_each(|file| self.write_definitions(file, out))?;
+        for (log, dir) in &self.missing_logs {
+            writeln!(out, "{dir:?} is missing")?;
+            for (&id, _) in self.definitions.queues.iter().filter(|(_, queue)| queue.log == *log) {
+                writeln!(out, "  lost: any messages of {}", self.queue_name(id))?;
+            }
+        }
         self.logs.damage.iter().try_for_each(|file| self.write_file(file, out))?;
         let verdict = match self.command {
             _ if !self.has_damage() => "No damage was found.",

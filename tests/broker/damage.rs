@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use amq_protocol::protocol::{basic, connection};
+use amq_protocol::protocol::{basic, connection, queue};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -215,6 +215,101 @@ fn without_its_definitions_a_repair_saves_the_messages_under_new_names() {
         assert_eq!(wire.take_all("recovered-9"), fresh(NUMBERS));
         assert_eq!(wire.take_all("new"), fresh(5..6));
     }
+}
+
+#[test]
+fn a_missing_log_stops_the_start_until_it_is_repaired() {
+    let mut broker = ended(Broker::stop);
+    fs::remove_dir_all(data_dir(&broker).join("log-0")).unwrap();
+    for _ in 0..2 {
+        expect_no_start(&broker, &["log-0", "missing", "backup", "leveret store repair"]);
+    }
+    let mut wire = repair(&mut broker, 4, &["log-0", "lost: any messages of queue 'orders'"]);
+    assert_eq!(wire.depth("orders"), 0);
+}
+
+/// Runs the broker once more, kills it, and puts back the definitions from before that run.
+fn outdate_definitions(broker: &mut Broker, flags: &[&str], run: fn(&mut Wire)) {
+    let path = data_dir(broker).join("definitions.redb");
+    let older = fs::read(&path).unwrap();
+    broker.restart(flags);
+    let mut wire = Wire::open(broker);
+    run(&mut wire);
+    broker.kill();
+    fs::write(path, older).unwrap();
+}
+
+#[test]
+fn older_definitions_cost_no_message_of_a_queue_that_was_declared_or_moved_since() {
+    let mut broker = ended(Broker::stop);
+    outdate_definitions(&mut broker, &["--shards", "2"], |wire| {
+        wire.declare("later");
+        wire.fill(to_queue("later"), 0..4);
+        wire.fill(to_queue("other"), 3..5);
+    });
+    for _ in 0..2 {
+        expect_no_start(&broker, &["definitions", "older", "backup", "leveret store repair"]);
+    }
+    let mut wire = repair(&mut broker, 4, &["definitions.redb", "older"]);
+    assert_eq!(wire.take_numbers("other"), Vec::from_iter(0..5));
+    assert_eq!(wire.take_numbers("orders"), Vec::from_iter(NUMBERS));
+    assert_eq!(wire.take_numbers("recovered-1048577"), Vec::from_iter(0..4));
+}
+
+#[test]
+fn older_definitions_are_noticed_by_a_move_alone() {
+    let mut broker = ended(Broker::stop);
+    outdate_definitions(&mut broker, &["--shards", "2"], |_| ());
+    expect_no_start(&broker, &["older", "log-1"]);
+}
+
+#[test]
+fn what_deleted_and_transient_queues_leave_in_a_log_stops_no_start() {
+    let mut broker = ended(Broker::stop);
+    broker.restart(&["--shards", "1", "--memory-budget", "16MiB"]);
+    let mut wire = Wire::open(&broker);
+    wire.call::<queue::DeclareOk>(1, queue::Declare { exclusive: true, ..durable_queue("paged") });
+    wire.fill_with(to_queue("paged"), 0..200, PERSISTENT, 100_000);
+    wire.fill(to_queue("other"), 3..4);
+    wire.call::<queue::DeleteOk>(1, delete_queue("orders"));
+    broker.kill();
+    broker.restart(ONE_SHARD);
+    assert_eq!(Wire::open(&broker).take_numbers("other"), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_damaged_last_declare_that_is_rolled_back_costs_no_message() {
+    let mut broker = ended(Broker::kill);
+    let path = data_dir(&broker).join("definitions.redb");
+    let mut bytes = fs::read(&path).unwrap();
+    let at = bytes.windows(6).position(|part| part == b"orders").unwrap();
+    bytes[at] ^= 1;
+    fs::write(path, bytes).unwrap();
+    expect_no_start(&broker, &["older", "leveret store repair"]);
+    let mut wire = repair(&mut broker, 4, &["older"]);
+    assert_eq!(wire.take_numbers("recovered-9"), Vec::from_iter(NUMBERS));
+    assert_eq!(wire.take_numbers("other"), [0, 1, 2]);
+}
+
+#[test]
+fn without_its_definitions_a_repair_saves_dead_letters_in_transit() {
+    let mut broker = Broker::with(ONE_SHARD);
+    let mut wire = Wire::open(&broker);
+    let source = table([
+        ("x-max-length", 1.into()),
+        ("x-dead-letter-exchange", string("")),
+        ("x-dead-letter-routing-key", string("full")),
+    ]);
+    let full = table([("x-max-length", 0.into()), ("x-overflow", string("reject-publish"))]);
+    for (name, arguments) in [("source", source), ("full", full)] {
+        wire.call::<queue::DeclareOk>(1, queue::Declare { arguments, ..durable_queue(name) });
+    }
+    wire.fill(to_queue("source"), 0..4);
+    drop(wire);
+    broker.stop();
+    fs::remove_file(data_dir(&broker).join("definitions.redb")).unwrap();
+    let mut wire = repair(&mut broker, 4, &["definitions.redb"]);
+    assert_eq!(wire.take_numbers("recovered-8"), [3, 0, 1, 2]);
 }
 
 #[test]

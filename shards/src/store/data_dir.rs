@@ -1,11 +1,12 @@
 //! The data folder: its lock, its format version and the names in it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{FORMAT, StoreError, workers};
+use super::{Disk, FORMAT, OsDisk, StoreError, workers};
 use crate::ids::LogId;
 
 const FORMAT_FILE: &str = "format";
@@ -53,7 +54,7 @@ impl DataDir {
         self.path.join(format!("{LOG_PREFIX}{}", log.0))
     }
 
-    /// The logs that have a folder, in order. A log gets one when it first stores something.
+    /// The logs that have a folder, in order.
     pub fn logs(&self) -> Result<Vec<LogId>, StoreError> {
         let entries = fs::read_dir(&self.path)
             .and_then(Iterator::collect::<io::Result<Vec<_>>>)
@@ -65,6 +66,26 @@ impl DataDir {
             .collect();
         logs.sort_unstable();
         Ok(logs)
+    }
+
+    /// Gives each of `logs` a folder. No queue is put in a log before that, so a queue whose
+    /// log has none has lost it.
+    pub fn create_logs(&self, logs: impl IntoIterator<Item = LogId>) -> Result<(), StoreError> {
+        for dir in logs.into_iter().map(|log| self.log_dir(log)) {
+            OsDisk.create_dir(&dir).map_err(StoreError::io("create", &dir))?;
+        }
+        self.folder
+            .sync_all()
+            .map_err(|source| StoreError::Sync { path: self.path.clone(), source })
+    }
+
+    /// Those of `logs` that have no folder.
+    pub fn missing_logs(
+        &self,
+        logs: impl IntoIterator<Item = LogId>,
+    ) -> Result<BTreeSet<LogId>, StoreError> {
+        let found = self.logs()?;
+        Ok(logs.into_iter().filter(|log| found.binary_search(log).is_err()).collect())
     }
 
     fn lock(path: &Path) -> Result<Self, StoreError> {

@@ -60,6 +60,11 @@ impl StoreError {
             if matches!(source.kind(), StorageFull | QuotaExceeded) || lacks_descriptors(source))
     }
 
+    /// Whether it is something that a check reports and a repair mends.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. }) || self.is_unreadable()
+    }
+
     /// Whether the disk itself failed the call, as it does for a bad sector.
     pub(super) fn is_unreadable(&self) -> bool {
         matches!(self, Self::Io { source, .. } if Errno::from_io_error(source) == Some(Errno::IO))

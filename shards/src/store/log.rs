@@ -19,7 +19,7 @@ use super::read::{Reads, Request};
 use super::upkeep::{IDLE_MS, Upkeep};
 use super::{
     BLOCK_BYTES, Disk, Done, Job, LaneId, LogOptions, Outcome, Place, Position, RecoveredLane,
-    StoreError, Tally, recovery,
+    StoreError, Survey, Tally,
 };
 use crate::ids::QueueId;
 use crate::message::Message;
@@ -49,8 +49,15 @@ impl Log {
         options: LogOptions,
         is_live: &dyn Fn(QueueId) -> bool,
     ) -> Result<(Log, Vec<RecoveredLane>), StoreError> {
-        let mut folder = Folder::new(disk, dir);
-        let mut loaded = recovery::load(&mut folder)?;
+        Self::resume(Survey::take(disk, dir)?, options, is_live)
+    }
+
+    /// As [`Self::open`], for a log that has been read already.
+    pub fn resume(
+        Survey { folder, mut loaded }: Survey,
+        options: LogOptions,
+        is_live: &dyn Fn(QueueId) -> bool,
+    ) -> Result<(Log, Vec<RecoveredLane>), StoreError> {
         loaded.secure(&folder)?;
         let (mut catalog, position) = (loaded.catalog, loaded.position);
         let may_hold_messages = loaded.has_crashed || !catalog.segments.is_empty();
@@ -290,7 +297,7 @@ impl Log {
     }
 
     /// Commits everything on this thread, and does no other work.
-    pub(super) fn sync_now(&mut self) -> Result<(), StoreError> {
+    pub(crate) fn sync_now(&mut self) -> Result<(), StoreError> {
         assert!(self.is_idle(), "a log blocks only while no job is out");
         if self.has_failed {
             return Err(StoreError::Stopped { path: self.folder.dir.to_path_buf() });

@@ -29,8 +29,9 @@ pub use disk::{Mishap, SimulatedDisk};
 pub use error::{Fault, StoreError};
 pub use job::{Done, Job};
 pub use log::Log;
+pub use recovery::Survey;
 pub use repair::{Damage, Lost, Progress, Report, check, repair};
-pub use transfer::move_queue;
+pub use transfer::{merge_lane, move_queue};
 pub use types::{LaneId, LogOptions, Outcome, Place, Position, RecoveredLane, Run, Stored, Tally};
 pub use workers::Workers;
 

@@ -4,12 +4,38 @@
 //! of an earlier run, so an offset never holds two different batches of records.
 
 use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
 
 use super::catalog::{Catalog, Segment};
 use super::files::{Folder, Scanner, Slot};
 use super::format::checkpoint::{Address, Checkpoint};
 use super::format::{HEADER_BYTES, Kind, SegmentId};
-use super::{Access, BLOCK_BYTES, Fault, StoreError};
+use super::{Access, BLOCK_BYTES, Disk, Fault, StoreError};
+use crate::ids::QueueId;
+
+/// A log that has been read, and not yet changed.
+pub struct Survey {
+    pub(super) folder: Folder,
+    pub(super) loaded: Loaded,
+}
+
+impl Survey {
+    /// It blocks.
+    pub fn take(disk: Arc<dyn Disk>, dir: &Path) -> Result<Self, StoreError> {
+        let mut folder = Folder::new(disk, dir);
+        let loaded = load(&mut folder)?;
+        Ok(Self { folder, loaded })
+    }
+
+    /// The queues that have durable messages here. What was only paged out does not count.
+    pub fn backlogs(&self) -> impl Iterator<Item = QueueId> {
+        let catalog = &self.loaded.catalog;
+        catalog
+            .queues()
+            .filter(|&queue| catalog.lanes_of(queue).iter().any(|lane| lane.tally.count > 0))
+    }
+}
 
 #[derive(Default)]
 pub struct Loaded {

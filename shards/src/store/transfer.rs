@@ -1,9 +1,11 @@
-//! Moving a queue from one log to another, while the broker starts.
+//! Moving a queue from one log to another, or a lane into another, while no shard runs.
+
+use std::ops::Range;
 
 use super::catalog::Lane;
 use super::format::record::Change;
 use super::read::{self, Request};
-use super::{LaneId, Log, Place, RecoveredLane, StoreError};
+use super::{LaneId, Log, Place, RecoveredLane, Run, StoreError};
 use crate::ids::QueueId;
 
 const STEP_BYTES: usize = 1 << 20;
@@ -36,9 +38,7 @@ pub fn move_queue(
 fn copy_messages(from: &Log, to: &mut Log, lane: LaneId) -> Result<(), StoreError> {
     let mut keys = 0..u64::MAX;
     while !keys.is_empty() {
-        let request = Request { lane, keys: keys.clone(), max_bytes: STEP_BYTES, ticket: 0 };
-        let (job, _) = read::plan(request, 0, &from.catalog, &from.journal);
-        let run = job.run(&from.folder).result?;
+        let run = read_step(from, lane, keys.clone())?;
         for stored in &run.messages {
             to.append(&stored.message, &[Place { lane, key: stored.key, durable: stored.durable }]);
         }
@@ -46,4 +46,28 @@ fn copy_messages(from: &Log, to: &mut Log, lane: LaneId) -> Result<(), StoreErro
         keys.start = run.next_key;
     }
     Ok(())
+}
+
+/// Puts the durable messages of `from` at the end of `to`, and drops `from`. It blocks, and the
+/// log must be idle. A crash can leave messages in both.
+pub fn merge_lane(log: &mut Log, from: LaneId, to: LaneId) -> Result<(), StoreError> {
+    let mut key = log.catalog.lane(to).map_or(0, |lane| lane.next_key);
+    let mut keys = 0..u64::MAX;
+    while !keys.is_empty() {
+        let run = read_step(log, from, keys.clone())?;
+        for stored in run.messages.iter().filter(|stored| stored.durable) {
+            log.append(&stored.message, &[Place { lane: to, key, durable: true }]);
+            key += 1;
+        }
+        log.work_now()?;
+        keys.start = run.next_key;
+    }
+    log.drop_lane(from);
+    log.sync_now()
+}
+
+fn read_step(log: &Log, lane: LaneId, keys: Range<u64>) -> Result<Run, StoreError> {
+    let request = Request { lane, keys, max_bytes: STEP_BYTES, ticket: 0 };
+    let (job, _) = read::plan(request, 0, &log.catalog, &log.journal);
+    job.run(&log.folder).result
 }

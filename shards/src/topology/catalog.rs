@@ -20,6 +20,8 @@ pub(super) struct Vhost {
 }
 
 pub(super) struct Catalog {
+    /// The highest id that a stored queue has had, even one that has been deleted since.
+    pub newest_queue: u64,
     entries: BTreeMap<u64, Entry>,
     vhosts: Vec<Vhost>,
     queues_per_shard: Vec<usize>,
@@ -36,6 +38,7 @@ pub(super) struct Catalog {
 impl Catalog {
     pub fn new(shards: u16) -> Self {
         Self {
+            newest_queue: 0,
             entries: BTreeMap::new(),
             vhosts: Vec::new(),
             queues_per_shard: vec![0; shards.into()],
@@ -123,6 +126,9 @@ impl Catalog {
                 self.vhosts[queue.vhost.0 as usize].queues.insert(queue);
                 self.queues_per_shard[queue.address.shard.index()] += 1;
                 self.owned.extend(queue.owner.map(|owner| (owner, id)));
+                if queue.is_stored() {
+                    self.newest_queue = self.newest_queue.max(id);
+                }
             }
             Entry::Exchange(exchange) => {
                 let exchanges = &mut self.vhosts[exchange.vhost.0 as usize].exchanges;

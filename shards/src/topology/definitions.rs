@@ -12,7 +12,7 @@ use redb::backends::{FileBackend, InMemoryBackend};
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::catalog::Catalog;
-use super::entry::Change;
+use super::entry::{Change, Entry};
 use super::record::Record;
 
 const FORMAT: u64 = 1;
@@ -24,6 +24,7 @@ const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records");
 const FACTS: TableDefinition<&str, u64> = TableDefinition::new("facts");
 const FORMAT_FACT: &str = "format";
 const UNUSED_ID_FACT: &str = "unused id";
+const NEWEST_QUEUE_FACT: &str = "newest queue";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the definitions file {path:?} {problem}")]
@@ -127,7 +128,8 @@ fn initialise(file: File) -> Result<(), redb::Error> {
     let database = builder().create_with_backend(FileBackend::new(file))?;
     let transaction = database.begin_write()?;
     transaction.open_table(RECORDS)?;
-    for (name, value) in [(FORMAT_FACT, FORMAT), (UNUSED_ID_FACT, FIRST_ID)] {
+    for (name, value) in [(FORMAT_FACT, FORMAT), (UNUSED_ID_FACT, FIRST_ID), (NEWEST_QUEUE_FACT, 0)]
+    {
         transaction.open_table(FACTS)?.insert(name, value)?;
     }
     transaction.commit()?;
@@ -140,6 +142,7 @@ fn read(database: &Database, catalog: &mut Catalog) -> Result<u64, DefinitionsPr
     if format != FORMAT {
         return Err(DefinitionsProblem::Format(format));
     }
+    catalog.newest_queue = fact(database, NEWEST_QUEUE_FACT)?;
     load(database, catalog)?;
     Ok(fact(database, UNUSED_ID_FACT)?)
 }
@@ -176,7 +179,15 @@ fn write<'a>(
                     .expect("every record has a stored form");
                 records.insert(entry.id(), &*bytes)?;
             }
-            Change::Removed(entry) => drop(records.remove(entry.id())?),
+            Change::Removed(entry) => {
+                records.remove(entry.id())?;
+                // While a queue exists, its record tells as much.
+                if let Entry::Queue(_) = entry {
+                    let mut facts = transaction.open_table(FACTS)?;
+                    let newest = facts.get(NEWEST_QUEUE_FACT)?.map_or(0, |id| id.value());
+                    facts.insert(NEWEST_QUEUE_FACT, newest.max(entry.id()))?;
+                }
+            }
             Change::IdsReserved(below) => {
                 transaction.open_table(FACTS)?.insert(UNUSED_ID_FACT, below)?;
             }

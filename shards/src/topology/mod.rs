@@ -13,6 +13,7 @@ mod catalog;
 mod committer;
 mod definitions;
 mod entry;
+mod homes;
 mod names;
 mod record;
 mod registry;
@@ -36,6 +37,7 @@ use committer::Committer;
 use definitions::{Definitions, FIRST_ID};
 pub use definitions::{DefinitionsError, DefinitionsProblem};
 pub use entry::{ExchangeEntry, QueueEntry, QueueRole};
+pub use homes::Homes;
 pub use names::{check_not_default, strip_line_breaks, unguessable_name};
 use registry::{Origin, Registry};
 pub use replica::Replica;
@@ -93,6 +95,10 @@ impl Topology {
     /// Every queue, the holders of delayed exchanges too, oldest first.
     pub fn queues(&self) -> Vec<Arc<QueueEntry>> {
         lock(&self.writer).registry.catalog().queues().cloned().collect()
+    }
+
+    pub fn homes(&self) -> Homes {
+        Homes::of(lock(&self.writer).registry.catalog())
     }
 
     /// Makes the changes in the first virtual host, before there is a replica to ask for them.

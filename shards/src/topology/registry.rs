@@ -97,14 +97,17 @@ impl Registry {
 
     /// Makes a plain durable queue, in the first virtual host, for an id that only a log knows.
     pub fn adopt_queue(&mut self, id: QueueId, log: LogId, name: String) {
-        assert!(id.0 >= self.next_id, "a queue is younger than the first virtual host");
-        self.next_id = id.0;
-        self.reserved_below = self.reserved_below.max(id.0);
+        assert!(self.catalog.get(id.0).is_none(), "an adopted id is free");
+        self.next_id = self.next_id.max(id.0 + 1);
+        if self.reserved_below < self.next_id {
+            self.reserved_below = self.next_id;
+            self.reserve_ids();
+        }
         let placement = Placement { id, log, shards: self.catalog.shards(), owner: None };
         let declaration = QueueDeclaration { name, durable: true, ..Default::default() };
         let host = &self.catalog.vhosts()[0].entry;
         let queue = QueueEntry::new(host, placement, QueueRole::Plain, declaration);
-        self.create_queue(queue.expect("it has no arguments"));
+        self.add(Entry::Queue(queue.expect("it has no arguments").into()));
     }
 
     pub fn handle(&mut self, origin: Origin, request: Request) -> Result<Answer, Refusal> {

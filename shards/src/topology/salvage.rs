@@ -3,31 +3,63 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::QueueEntry;
 use super::catalog::Catalog;
-use super::definitions::{Definitions, DefinitionsError, FIRST_ID};
+use super::definitions::{Definitions, DefinitionsError};
 use super::registry::Registry;
+use super::{Homes, QueueEntry};
 use crate::ids::{LogId, QueueId};
 
-/// Verifies the whole file and gives its queues, oldest first. It changes nothing.
-pub fn read_queues(path: &Path) -> Result<Vec<Arc<QueueEntry>>, DefinitionsError> {
-    let mut catalog = Catalog::new(1);
-    Definitions::peek(path, &mut catalog)?;
-    Ok(catalog.queues().cloned().collect())
+/// What an intact file holds.
+pub struct Contents(Catalog);
+
+impl Contents {
+    /// Verifies the whole file, and changes nothing.
+    pub fn read(path: &Path) -> Result<Self, DefinitionsError> {
+        let mut catalog = Catalog::new(1);
+        Definitions::peek(path, &mut catalog)?;
+        Ok(Self(catalog))
+    }
+
+    /// Oldest first.
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        self.0.queues()
+    }
+
+    pub fn homes(&self) -> Homes {
+        Homes::of(&self.0)
+    }
+
+    /// False if the id has gone to something other than a queue.
+    pub fn can_adopt(&self, id: QueueId) -> bool {
+        self.0.queue(id).is_some() || self.0.get(id.0).is_none()
+    }
 }
 
-/// Creates a file that holds only `vhost` and, in it, a plain durable queue for each of
-/// `queues`, which are by ascending id. Each is named `recovered-` and its id.
-pub fn write_stand_ins(
+/// Makes the file, which may be new, place each of `queues` in its log. One that it does not
+/// know becomes a plain durable queue of its first virtual host, named `recovered-` and its id.
+/// A new file gets `vhost` for that.
+pub fn adopt_queues(
     path: &Path,
     vhost: &str,
     queues: &[(QueueId, LogId)],
 ) -> Result<(), DefinitionsError> {
-    let (definitions, _) = Definitions::open(path, &mut Catalog::new(1))?;
-    let mut registry = Registry::new(Catalog::new(1), FIRST_ID);
-    registry.ensure_vhost(vhost);
+    let mut catalog = Catalog::new(1);
+    let (definitions, unused_id) = Definitions::open(path, &mut catalog)?;
+    let mut registry = Registry::new(catalog, unused_id);
+    if registry.catalog().vhosts().is_empty() {
+        registry.ensure_vhost(vhost);
+    }
     for &(id, log) in queues {
-        registry.adopt_queue(id, log, format!("recovered-{}", id.0));
+        if registry.catalog().queue(id).is_some() {
+            registry.relocate(id, log);
+            continue;
+        }
+        let taken = &registry.catalog().vhosts()[0].queues;
+        let mut name = format!("recovered-{}", id.0);
+        while taken.get(name.as_bytes()).is_some() {
+            name.push('+');
+        }
+        registry.adopt_queue(id, log, name);
     }
     definitions.commit(&registry.take_changes())?;
     definitions.close()
