@@ -168,3 +168,19 @@ fn only_the_default_minimum_is_cut_to_a_quarter_of_the_disk() {
         assert!(publish_until_blocked(&mut confirming(&broker), waiting) > 400);
     });
 }
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_stop_does_not_wait_for_ever_on_a_full_disk() {
+    on_a_small_disk(|disk, flags| {
+        let mut broker = Broker::with(&[flags, &["--disk-free-min", "0"]].concat());
+        let waiting = publish_until_blocked(&mut confirming(&broker), 0);
+        assert_eq!(broker.terminate(), Some(1));
+        assert!(broker.log().contains("No space left"));
+
+        let remount = Command::new("mount").args(["-o", "remount,size=128m"]).arg(disk).status();
+        assert!(remount.unwrap().success());
+        broker.restart(flags);
+        assert_eq!(Wire::open(&broker).take_numbers("q"), Vec::from_iter(0..waiting));
+    });
+}

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::{Packet, Shard};
+use super::{Journal, Packet, Shard};
 use crate::ids::{LogId, QueueId, ShardId};
 use crate::store::{Done, Job, Outcome, Position, StoreError};
 
@@ -47,6 +47,10 @@ impl Shard {
                     }
                 }
             }
+        }
+        self.share_disk_alarms();
+        if self.now_ms() >= self.give_up_ms {
+            self.journals.iter_mut().try_for_each(|journal| journal.log().give_up_waiting())?;
         }
         // The committed position alone releases a confirm.
         let journals = &mut self.journals;
@@ -101,11 +105,13 @@ impl Shard {
     }
 
     pub(super) fn tick_logs(&mut self) {
-        let mut alarms = 0;
-        for log in self.journals.iter_mut().map(|journal| journal.log()) {
-            log.tick(self.services.now_ms);
-            alarms += usize::from(log.is_nearly_full());
-        }
+        self.journals.iter_mut().for_each(|journal| journal.log().tick(self.services.now_ms));
+    }
+
+    /// On every turn, since publishers can fill much of the reserve within one tick.
+    fn share_disk_alarms(&mut self) {
+        let is_alarmed = |journal: &mut Journal| usize::from(journal.log().is_nearly_full());
+        let alarms: usize = self.journals.iter_mut().map(is_alarmed).sum();
         if alarms != self.disk_alarms {
             let change = alarms.wrapping_sub(mem::replace(&mut self.disk_alarms, alarms));
             let before = self.common.disk_alarms.fetch_add(change, Ordering::Relaxed);

@@ -38,6 +38,8 @@ use crate::topology::{Replica, Request, Update};
 const TICK_MS: u64 = 100;
 const TRIM_MS: u64 = 5000;
 const PAUSE_MS: u64 = 10;
+/// How long a stop waits for room on a full disk.
+const STOP_PATIENCE_MS: u64 = 3000;
 
 /// What travels between shards.
 #[derive(Debug)]
@@ -95,6 +97,8 @@ pub struct Shard {
     next_tick_ms: u64,
     next_trim_ms: u64,
     next_page_out_ms: u64,
+    /// From then on, a log that cannot write ends the process.
+    give_up_ms: u64,
     has_wound_down: bool,
 }
 
@@ -125,6 +129,7 @@ impl Shard {
             next_tick_ms: 0,
             next_trim_ms: 0,
             next_page_out_ms: 0,
+            give_up_ms: u64::MAX,
             has_wound_down: false,
         }
     }
@@ -255,6 +260,7 @@ impl Shard {
     /// From here on, clients that leave cost their messages no delivery and their queues no life.
     pub fn begin_stop(&mut self) {
         self.services.stopping = true;
+        self.give_up_ms = self.now_ms() + STOP_PATIENCE_MS;
     }
 
     /// Call it each turn once the shard has no clients. Returns whether every shard is done,

@@ -186,6 +186,11 @@ impl Log {
         self.upkeep.is_low_on_space || self.journal.stall.is_some()
     }
 
+    /// Fails with what a write is waiting for, such as room on the disk, if one is.
+    pub fn give_up_waiting(&mut self) -> Result<(), StoreError> {
+        self.journal.stall.take().map_or(Ok(()), Err)
+    }
+
     /// To be called about every 100 ms, with a clock that never goes back.
     pub fn tick(&mut self, now_ms: u64) {
         self.catalog.now_ms = now_ms;
@@ -292,7 +297,7 @@ impl Log {
         }
         match self.outcomes.pop_front_if(|outcome| matches!(outcome, Outcome::Failed(_))) {
             Some(Outcome::Failed(error)) => Err(error),
-            _ => self.journal.stall.take().map_or(Ok(()), Err),
+            _ => self.give_up_waiting(),
         }
     }
 
@@ -309,7 +314,7 @@ impl Log {
             let done = job.run(&self.folder);
             done.sealed.iter().for_each(|&(id, size)| self.catalog.note_sealed(id, size));
             self.journal.complete(done).inspect_err(|_| self.has_failed = true)?;
-            self.journal.stall.take().map_or(Ok(()), Err)?;
+            self.give_up_waiting()?;
         }
         Ok(())
     }

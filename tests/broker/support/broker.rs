@@ -90,6 +90,13 @@ impl Broker {
         self.ended = true;
     }
 
+    /// Sends SIGTERM, and returns the exit status.
+    pub fn terminate(&mut self) -> Option<i32> {
+        self.process.signal(libc::SIGTERM);
+        self.ended = true;
+        self.process.wait().code()
+    }
+
     pub fn home(&self) -> &Path {
         self.home.path()
     }
