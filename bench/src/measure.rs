@@ -62,10 +62,9 @@ impl Trial<'_> {
         let confirms = load.confirms.max(FILL_CONFIRMS);
         let all = Load { count: Some(load.waiting), waiting: 0, confirms, ..load.clone() };
         if matches!(load.backlog, Backlog::DueAtMs(_)) {
-            return self.flow::<C>(
-                [Load { window: Some(load.waiting * u64::from(load.publishers)), ..all }]
-                    .into_iter(),
-            );
+            // A publisher stops short of a full window, and what it sent late would fall due late.
+            let window = Some(2 * load.waiting * u64::from(load.publishers));
+            return self.flow::<C>([Load { window, ..all }].into_iter());
         }
         if load.backlog == Backlog::Drained {
             return self.drain::<C>(all);
