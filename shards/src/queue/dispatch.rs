@@ -28,6 +28,12 @@ pub(super) enum Return {
 
 impl Queue {
     pub(super) fn dispatch(&mut self, cx: &mut Context) {
+        if self.is_overlong {
+            self.drop_overflow(cx);
+            if self.is_overlong {
+                return;
+            }
+        }
         while !self.getters.is_empty() && self.serve_getter(cx) {}
         if self.consumers.count() == 0 {
             return;

@@ -58,6 +58,8 @@ pub(crate) struct Queue {
     /// Set from a page-out until someone needs a message. Reading ahead meanwhile would only
     /// bring on the next page-out.
     is_evicted: bool,
+    /// Messages over the length limit wait to be read and dropped, and must not be delivered.
+    is_overlong: bool,
     /// Set from the decision to delete it until it leaves the topology.
     pub deleting: bool,
     extras: Option<Box<Extras>>,
@@ -241,6 +243,7 @@ impl Queue {
             let entry = lane.pop();
             self.kill(entry, Reason::MaxLength, cx);
         }
+        self.is_overlong = exceeds(self.ready.tally(), settings);
     }
 
     /// Whether messages will soon leave the front, so that it pays to keep them in memory.

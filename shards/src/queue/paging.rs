@@ -133,7 +133,7 @@ impl Queue {
         let fault = &mut self.extras.as_mut()?.fault;
         fault.take_if(|(_, retry_ms)| *retry_ms <= cx.now_ms());
         let (refusal, retry_ms) = fault.as_ref()?;
-        if self.ready.highest().is_some_and(|lane| lane.front().is_none()) {
+        if self.is_overlong || self.ready.highest().is_some_and(|lane| lane.front().is_none()) {
             for getter in self.getters.drain(..) {
                 cx.services.reply(getter.channel, Reply::Refused(refusal.clone()));
             }

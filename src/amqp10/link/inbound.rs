@@ -230,7 +230,7 @@ impl Inbound {
             Ok((Destination::prepare(&target, cx)?, target))
         });
         let (queue, target) = match found {
-            Ok((Some(provision), target)) if provision.queue.is_none() => {
+            Ok((Some(provision), target)) if provision.changes_topology() => {
                 let message = Gathered { id, payload: payload.to_vec() };
                 return self.provide(
                     Box::new(Parked { message, target, provision }),

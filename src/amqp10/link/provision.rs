@@ -89,6 +89,10 @@ impl Provision {
         Self { declaration: Some(declaration), pattern: Some(pattern), no_local, ..Self::default() }
     }
 
+    pub fn changes_topology(&self) -> bool {
+        self.queue.is_none() || self.pattern.is_some()
+    }
+
     /// Takes the next step, given the answer to the last. Returns whether all is done.
     pub fn advance(&mut self, reply: Option<Reply>, cx: &mut Context) -> Result<bool> {
         let next = match (self.step, reply) {

@@ -67,13 +67,15 @@ fn the_relay_resolves_each_message_and_outlives_bad_ones() {
         (mail("no address"), "rejected"),
         (to("made"), "accepted"),
         (to("made"), "accepted"),
+        (to("news.*::a"), "accepted"),
+        (to("topic://news.today"), "accepted"),
         (annotated(to("t"), "x-opt-jms-dest", 1_i8), "accepted"),
         (annotated(to("/q"), "x-opt-jms-dest", 0_i8), "accepted"),
     ] {
         assert_eq!(relay.send(message.clone()), outcome, "{message:?}");
     }
     topic.expect(&["t"]);
-    assert_eq!(["a", "b", "made", "/q"].map(|queue| old.channel.depth(queue)), [1, 2, 2, 1]);
+    assert_eq!(["a", "b", "made", "/q"].map(|queue| old.channel.depth(queue)), [3, 2, 2, 1]);
     assert_eq!(old.client.find_queue("t"), 404);
 }
 
