@@ -1,7 +1,7 @@
 //! All that a log asks of a file system, so that tests can fail any call and cut the power.
 
 mod os;
-#[cfg(any(test, feature = "simulation"))]
+#[cfg(test)]
 mod simulated;
 
 use std::io;
@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 pub use os::OsDisk;
-#[cfg(any(test, feature = "simulation"))]
+#[cfg(test)]
 pub use simulated::{Mishap, SimulatedDisk};
 
 /// Writes and direct reads are multiples of this, at such offsets and addresses. So a write
