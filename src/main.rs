@@ -57,7 +57,13 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
     let http = http_listener.local_addr()?;
 
     let server = Server::start(settings, amqp_listeners)?;
-    http::start(http_listener, stopping)?;
+    let api = http::Api {
+        settings: settings.clone(),
+        topology: server.topology.clone(),
+        remote: server.remote.clone(),
+        stopping,
+    };
+    http::start(http_listener, api)?;
     tracing::info!(
         %amqp,
         %http,

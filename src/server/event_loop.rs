@@ -25,6 +25,7 @@ use super::Shared;
 use super::acceptor::Acceptor;
 use super::placement::Meter;
 use super::readiness::Readiness;
+use super::remote::{Job, Sessions, Visit};
 use super::socket::{self, Client, Socket};
 use crate::amqp10::Amqp10;
 use crate::amqp091::Amqp091;
@@ -51,6 +52,7 @@ const STINT: Duration = Duration::from_micros(100);
 /// Rare requests to a shard.
 pub enum Control {
     Adopt(OwnedFd, Box<Client>),
+    Visit(Job),
     Stop,
 }
 
@@ -75,6 +77,7 @@ pub struct EventLoop {
     woken: Vec<usize>,
     sockets: Slab<Socket>,
     slots: HashMap<ConnectionId, usize>,
+    sessions: Sessions,
     to_read: VecDeque<usize>,
     to_attend: Vec<usize>,
     /// Every socket is read into this one buffer.
@@ -108,6 +111,7 @@ impl EventLoop {
             woken: Vec::new(),
             sockets: Slab::new(),
             slots: HashMap::default(),
+            sessions: Sessions::default(),
             to_read: VecDeque::new(),
             to_attend: Vec::new(),
             buffer: vec![0; READ_BYTES].into(),
@@ -200,7 +204,17 @@ impl EventLoop {
                 }
                 self.add(|waker| Socket::adopt(fd, client, waker));
             }
+            // Once the shard has begun to wind down, nothing may give it new work.
+            Control::Visit(_) if self.acceptor.is_none() => {}
+            Control::Visit(job) => {
+                self.shard.refresh_topology();
+                let Self { shard, sockets, slots, sessions, .. } = self;
+                let mut visit = Visit { shard, sockets, slots, sessions, touched: Vec::new() };
+                job(&mut visit);
+                visit.touched.into_iter().for_each(|slot| self.attend_later(slot));
+            }
             Control::Stop => {
+                self.sessions = Sessions::default();
                 self.acceptor.take().into_iter().for_each(Acceptor::close);
                 self.shard.begin_stop();
                 for slot in self.slots.values().copied().collect::<Vec<_>>() {
@@ -278,8 +292,10 @@ impl EventLoop {
 
     fn pass_events(&mut self) {
         while let Some(event) = self.shard.poll_event() {
-            let slot =
-                *self.slots.get(&event.to.connection).expect("a connection outlasts its events");
+            let Some(&slot) = self.slots.get(&event.to.connection) else {
+                self.sessions.pass(event);
+                continue;
+            };
             self.sockets[slot].client.connection.handle(event, &mut self.shard);
             self.attend_later(slot);
         }

@@ -4,6 +4,7 @@ mod acceptor;
 mod event_loop;
 mod placement;
 mod readiness;
+mod remote;
 mod socket;
 
 use std::io;
@@ -22,6 +23,7 @@ use leveret_shards::topology::Topology;
 
 use self::event_loop::{Control, EventLoop};
 use self::placement::Loads;
+pub use self::remote::{Remote, Session, Stopping, Visit};
 use crate::amqp10::convert::AnyProperties;
 use crate::connection::Limits;
 use crate::data_error::DataError;
@@ -76,7 +78,8 @@ impl Shared {
 pub struct Server {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<Result<(), ServerError>>>,
-    topology: Topology,
+    pub topology: Topology,
+    pub remote: Remote,
     /// Holds the lock on the data.
     _data_dir: DataDir,
 }
@@ -126,7 +129,13 @@ impl Server {
         for (shard, failure) in reports.iter().take(threads.len()) {
             failure.map_or(Ok(()), |cause| Err(ServerError::Shard { shard, cause }))?;
         }
-        Ok(Self { shared, threads, topology, _data_dir: data_dir })
+        Ok(Self {
+            remote: Remote::new(shared.clone()),
+            shared,
+            threads,
+            topology,
+            _data_dir: data_dir,
+        })
     }
 
     /// Closes every client, and leaves the data ready for a quick start.

@@ -23,6 +23,7 @@ mod expiry;
 mod extensions;
 mod format;
 mod frames;
+mod http_messages;
 mod limits;
 mod messages;
 mod paging;

@@ -3,6 +3,7 @@
 mod broker;
 mod client;
 pub mod encode;
+mod http;
 mod process;
 mod stored;
 mod trial;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Spread};
 pub use client::{Channel, Client, Session, code, text, wait, within};
+pub use http::Http;
 use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, before_exec, failure, http_get, leveret};
 pub use stored::{data_dir, disk_bytes, files, fresh, heap_bytes, segments, snapshot};

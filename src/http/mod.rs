@@ -1,26 +1,44 @@
 //! HTTP, on one tokio thread of its own, so that no request takes a shard's time.
 
+pub mod error;
+pub mod json;
+pub mod listing;
+
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, thread};
 
-use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Json, Router};
+use leveret_shards::topology::Topology;
+use serde_json::json;
+
+use self::error::ApiError;
+use crate::server::Remote;
+use crate::settings::Settings;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot start the HTTP thread: {0}; check the limits on threads and open files")]
 pub struct HttpError(#[from] io::Error);
 
+/// What every route can reach.
+pub struct Api {
+    pub settings: Settings,
+    pub topology: Topology,
+    pub remote: Remote,
+    pub stopping: Arc<AtomicBool>,
+}
+
 /// Serves `listener` until the process ends. Call it once the shards serve, since the health
 /// check passes from then until `stopping` is set.
-pub fn start(listener: TcpListener, stopping: Arc<AtomicBool>) -> Result<(), HttpError> {
+pub fn start(listener: TcpListener, api: Api) -> Result<(), HttpError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let routes = Router::new().route("/health", get(health)).with_state(stopping);
+    let routes = routes().with_state(Arc::new(api));
     thread::Builder::new().name("http".into()).spawn(move || {
         let serving = axum::serve(listener, routes).into_future();
         runtime.block_on(serving).expect("axum retries every failed accept");
@@ -28,11 +46,16 @@ pub fn start(listener: TcpListener, stopping: Arc<AtomicBool>) -> Result<(), Htt
     Ok(())
 }
 
-async fn health(State(stopping): State<Arc<AtomicBool>>) -> impl IntoResponse {
-    let (status, body) = if stopping.load(Ordering::Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, r#"{"status":"stopping"}"#)
+fn routes() -> Router<Arc<Api>> {
+    let mut routes = Router::new();
+    routes = routes.route("/health", get(health));
+    routes.fallback(async || ApiError::not_found())
+}
+
+async fn health(State(api): State<Arc<Api>>) -> impl IntoResponse {
+    if api.stopping.load(Ordering::Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "stopping"})))
     } else {
-        (StatusCode::OK, r#"{"status":"ok"}"#)
-    };
-    (status, [(header::CONTENT_TYPE, "application/json")], body)
+        (StatusCode::OK, Json(json!({"status": "ok"})))
+    }
 }
