@@ -4,6 +4,7 @@
 //! the time, and act on the events that it returns.
 
 pub mod command;
+pub mod counters;
 pub mod credit;
 pub mod engine;
 pub mod ids;

@@ -74,6 +74,18 @@ impl Publisher {
         self.staged.end
     }
 
+    /// How many messages wait for the next flush.
+    #[inline]
+    pub fn staged_count(&self) -> u64 {
+        self.staged.end - self.staged.start
+    }
+
+    /// How many messages have a fate that is not known yet.
+    pub fn pending_count(&self) -> u64 {
+        let oldest = self.flights.front().map(|flight| flight.confirmed.numbers.start);
+        self.staged.end - oldest.unwrap_or(self.staged.start)
+    }
+
     /// What has been flushed and is not confirmed yet.
     pub fn flying_bytes(&self) -> usize {
         self.flying_bytes

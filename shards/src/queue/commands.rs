@@ -9,6 +9,7 @@ use super::context::Context;
 use super::dispatch::Return;
 use crate::command::{ChannelAddress, Command, ConsumerSlot, Notice, Outcome, Reply, Subscription};
 use crate::refusal::Refusal;
+use crate::store::Tally;
 use crate::topology::Overflow;
 
 const POLLED_MS: u64 = 1000;
@@ -42,6 +43,7 @@ impl Queue {
         if self.deleting && is_new_use {
             return Sequel::Reply(Reply::Gone);
         }
+        self.record.active_ms = cx.now_ms();
         match command {
             Command::Status => {
                 self.used_ms = cx.now_ms();
@@ -75,6 +77,7 @@ impl Queue {
                     self.consumers.all[index].unacked.remove(number..number + 1, |_, it| held = it);
                     self.consumers.review(index);
                 }
+                held.iter().for_each(|entry| self.consumers.unacked -= entry.tally());
                 held.into_iter().for_each(|it| self.annotate(it, annotations.clone(), outcome, cx));
                 Sequel::Nothing
             }
@@ -204,13 +207,19 @@ impl Queue {
         cx: &mut Context,
     ) {
         let Some(index) = self.consumers.find(from, slot) else { return };
-        let mut failed = Vec::new();
+        let (mut acked, mut failed) = (Tally::default(), Vec::new());
         self.consumers.all[index].unacked.remove(numbers, |_, entry| match entry {
-            Some(entry) if outcome == Some(Outcome::Ack) => drop(cx.retire(entry)),
+            Some(entry) if outcome == Some(Outcome::Ack) => {
+ acked += entry.tally();
+ cx.retire(entry);
+}
             entry => failed.extend(entry),
         });
         self.consumers.review(index);
+        self.consumers.unacked -= acked;
+        self.record.counters.deliveries.acked += acked.count;
         for entry in failed {
+            self.consumers.unacked -= entry.tally();
             match outcome {
                 Some(outcome) => self.conclude(entry, outcome, cx),
                 None => self.take_back(entry, Return::Abandoned, cx),

@@ -6,8 +6,10 @@ use std::mem;
 use super::context::{Context, Services};
 use super::entry::Entry;
 use crate::command::{ChannelAddress, ConsumerSlot, Delivery, Notice, Subscription};
+use crate::counters::DeliveryCounters;
 use crate::credit::CreditState;
 use crate::ledger::Ledger;
+use crate::store::Tally;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
@@ -45,6 +47,7 @@ pub(crate) struct Consumer {
     pub timed_below: u64,
     batch: Vec<Delivery>,
     batch_bytes: usize,
+    batch_redelivered: u32,
 }
 
 impl Consumer {
@@ -73,6 +76,7 @@ impl Consumer {
             timed_below: 0,
             batch: Vec::new(),
             batch_bytes: 0,
+            batch_redelivered: 0,
         }
     }
 
@@ -102,8 +106,8 @@ impl Consumer {
 
     /// Adds a delivery to its next batch. Returns whether that began the batch.
     #[inline(always)]
-    pub fn take(&mut self, entry: Entry, waiting: u64, cx: &mut Context) -> bool {
-        let delivery = self.deliver(entry, cx);
+    pub fn take(&mut self, entry: Entry, waiting: u64, held: &mut Tally, cx: &mut Context) -> bool {
+        let delivery = self.deliver(entry, held, cx);
         let bytes = delivery.window_bytes();
         let is_first = self.batch.is_empty();
         if is_first {
@@ -114,6 +118,7 @@ impl Consumer {
         }
         self.window_bytes -= bytes as i64;
         self.batch_bytes += bytes;
+        self.batch_redelivered += u32::from(delivery.redelivered);
         self.credit = self.credit.saturating_sub(1);
         self.batch.push(delivery);
         is_first
@@ -121,13 +126,14 @@ impl Consumer {
 
     /// Holds the entry until it is settled, or ends it at once if nothing will settle it.
     #[inline(always)]
-    pub fn deliver(&mut self, entry: Entry, cx: &mut Context) -> Delivery {
+    pub fn deliver(&mut self, entry: Entry, held: &mut Tally, cx: &mut Context) -> Delivery {
         let (redelivered, returns) = (entry.redelivered, entry.returns);
         let is_stamped = returns > 0 && cx.definition.settings().stamp_delivery_count;
         let message = if self.subscription.no_ack {
             cx.retire(entry)
         } else {
             let message = entry.message.clone();
+            *held += entry.tally();
             self.unacked.push(self.next_number, Some(entry));
             message
         };
@@ -136,8 +142,10 @@ impl Consumer {
         Delivery { message, redelivered, returns, is_stamped }
     }
 
-    pub fn send_batch(&mut self, services: &mut Services) {
+    pub fn send_batch(&mut self, counters: &mut DeliveryCounters, services: &mut Services) {
         let deliveries = mem::take(&mut self.batch);
+        let redelivered = mem::take(&mut self.batch_redelivered);
+        counters.count_batch(deliveries.len(), redelivered, self.subscription.no_ack);
         let window_bytes = mem::take(&mut self.batch_bytes);
         let notice = Notice::Deliveries { slot: self.slot, deliveries, window_bytes };
         services.notify(self.channel, notice);

@@ -10,11 +10,9 @@ use super::context::Context;
 use super::entry::Entry;
 use super::ready::Ready;
 use crate::command::{ChannelAddress, ConsumerSlot, Notice};
+use crate::counters::{ConsumerName as Name, DeliveryCounters, Subscribers};
 use crate::credit::Grant;
-use crate::ids::ConnectionId;
-
-/// A consumer's name, which holds when its connection moves.
-type Name = (ConnectionId, u16, ConsumerSlot);
+use crate::store::Tally;
 
 fn name(channel: ChannelAddress, slot: ConsumerSlot) -> Name {
     (channel.connection, channel.channel, slot)
@@ -36,6 +34,8 @@ pub(crate) struct Consumers {
     only: Option<usize>,
     /// No delivery times out before this.
     pub next_timeout_ms: Option<u64>,
+    /// What all of them hold.
+    pub unacked: Tally,
 }
 
 impl Consumers {
@@ -125,7 +125,7 @@ impl Consumers {
         let index = self.rotation[0];
         let consumer = &mut self.all[index];
         let share = if self.rotation.len() == 1 { waiting + 1 } else { 1 };
-        if consumer.take(entry, share, cx) {
+        if consumer.take(entry, share, &mut self.unacked, cx) {
             self.batched.push(index);
         }
         if !consumer.has_room() {
@@ -137,9 +137,9 @@ impl Consumers {
         }
     }
 
-    pub fn send_batches(&mut self, cx: &mut Context) {
+    pub fn send_batches(&mut self, counters: &mut DeliveryCounters, cx: &mut Context) {
         while let Some(index) = self.batched.pop() {
-            self.all[index].send_batch(cx.services);
+            self.all[index].send_batch(counters, cx.services);
             self.start_timeout(index, cx);
         }
     }
@@ -205,11 +205,18 @@ impl Consumers {
             let firsts = self.all.iter().filter_map(|(_, consumer)| consumer.timeouts.front());
             self.next_timeout_ms = firsts.map(|(deadline_ms, _)| *deadline_ms).min();
         }
+        overdue.iter().for_each(|entry: &Entry| self.unacked -= entry.tally());
         overdue
     }
 
     pub fn active(&self) -> impl Iterator<Item = &Consumer> {
         self.all.iter().map(|(_, consumer)| consumer).filter(|c| c.state == State::Active)
+    }
+
+    pub fn subscribers(&self) -> Subscribers {
+        let name = |&index: &usize| name(self.all[index].channel, self.all[index].slot);
+        let connections = self.subscribed.iter().map(|index| name(index).0).collect();
+        Subscribers { connections, only: self.only.as_ref().map(name) }
     }
 
     /// Every entry that is delivered and not settled.

@@ -37,6 +37,7 @@ const LAST_DEATH: [&str; 3] =
 impl Queue {
     /// Ends an entry that has left its lane, and dead-letters its message if the queue does.
     pub(super) fn kill(&mut self, entry: Entry, reason: Reason, cx: &mut Context) {
+        self.record.count_death(reason);
         self.finish(entry, Fate::Die(reason), cx);
     }
 
@@ -61,6 +62,7 @@ impl Queue {
             properties: &cx.services.codec.rewrite(&message.envelope(), &headers, false),
             ..old
         };
+        self.record.counters.dead_lettered += 1;
         self.extras().outgoing.push(Message::new(&envelope, message.body()), true, cx);
     }
 }

@@ -55,7 +55,7 @@ impl Queue {
                 break;
             }
         }
-        self.consumers.send_batches(cx);
+        self.consumers.send_batches(&mut self.record.counters.deliveries, cx);
     }
 
     /// Answers the oldest get, unless the answer is not in memory yet.
@@ -68,6 +68,8 @@ impl Queue {
             lane => lane.map(|lane| lane.pop()),
         };
         let getter = self.getters.pop_front().expect("the caller saw one");
+        let redelivered = entry.as_ref().map(|entry| entry.redelivered);
+        self.record.counters.deliveries.count_get(redelivered, getter.no_ack);
         let delivery = entry.map(|entry| {
             let index = self.consumers.find(getter.channel, getter.slot).unwrap_or_else(|| {
                 let subscription = Subscription { no_ack: getter.no_ack, ..Default::default() };
@@ -77,7 +79,7 @@ impl Queue {
             });
             let holder = &mut self.consumers.all[index];
             holder.next_number = getter.number;
-            let delivery = holder.deliver(entry, cx);
+            let delivery = holder.deliver(entry, &mut self.consumers.unacked, cx);
             self.consumers.start_timeout(index, cx);
             self.consumers.review(index);
             delivery

@@ -160,6 +160,7 @@ impl Queue {
             // One that has been offered before gets no second chance against its TTL.
             let ttl_ms = cx.definition.settings().message_ttl_ms;
             if message.is_redelivered() && message.deadline_ms(ttl_ms) <= cx.now_ms() {
+                self.record.count_death(Reason::Expired);
                 return self.dead_letter(&message, Reason::Expired, cx);
             }
             return self.enqueue(message, cx);

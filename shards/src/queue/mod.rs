@@ -16,6 +16,7 @@ mod lane;
 mod overdue;
 mod paging;
 mod ready;
+mod report;
 mod schedule;
 mod seen_ids;
 mod stretch;
@@ -34,6 +35,7 @@ use self::errand::Errands;
 use self::lane::Lane;
 use self::overdue::Overdue;
 use self::ready::Ready;
+use self::report::Record;
 use self::schedule::Schedule;
 use self::seen_ids::SeenIds;
 use crate::message::Message;
@@ -62,6 +64,7 @@ pub(crate) struct Queue {
     is_overlong: bool,
     /// Set from the decision to delete it until it leaves the topology.
     pub deleting: bool,
+    pub record: Record,
     extras: Option<Box<Extras>>,
 }
 
@@ -97,7 +100,7 @@ impl Default for Extras {
 
 impl Queue {
     pub fn new(now_ms: u64) -> Self {
-        Self { used_ms: now_ms, ..Self::default() }
+        Self { used_ms: now_ms, record: Record::new(now_ms), ..Self::default() }
     }
 
     /// Takes a published message, or hands it back if the queue is full. A `held` message

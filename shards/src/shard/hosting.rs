@@ -19,24 +19,24 @@ const UNWRITTEN_BYTES: usize = 8 << 20;
 #[derive(Debug)]
 pub(super) struct Hosted {
     pub definition: Arc<QueueEntry>,
-    queue: Queue,
+    pub queue: Queue,
     journal: usize,
     has_logged: bool,
     is_dirty: bool,
     is_used: bool,
     /// It has left the topology, and stays only to pass on what it owes to other queues.
-    is_removed: bool,
+    pub is_removed: bool,
     /// Its entry in the shard's timers, or `u64::MAX`.
     wake_ms: u64,
-    /// Dead letters and delayed messages that had nowhere to go.
-    pub unroutable: u64,
+    /// Whether it is among the shard's changes.
+    pub is_unreported: bool,
 }
 
 impl Shard {
     pub(crate) fn host(&mut self, definition: Arc<QueueEntry>) {
         let id = definition.address.id;
         let expires = definition.settings().expires_ms.is_some();
-        let hosted = Hosted {
+        let mut hosted = Hosted {
             journal: self.journal_index(definition.log),
             definition,
             queue: Queue::new(self.now_ms()),
@@ -45,8 +45,9 @@ impl Shard {
             is_used: false,
             is_removed: false,
             wake_ms: u64::MAX,
-            unroutable: 0,
+            is_unreported: false,
         };
+        self.changes.note(&mut hosted);
         self.queues.insert(id, Box::new(hosted));
         if expires {
             self.wake_at(id, 0);
@@ -73,7 +74,8 @@ impl Shard {
         if *cx.has_logged {
             cx.journal.log().drop_queue(id);
         }
-        if let Some(hosted) = self.queues.remove(&id) {
+        if let Some(mut hosted) = self.queues.remove(&id) {
+            self.changes.note_end(&mut hosted);
             self.timers.remove(&(hosted.wake_ms, id));
         }
     }
@@ -141,19 +143,25 @@ impl Shard {
         let mut parcels = batch.parcels.into_iter();
         while let Some(id) = parcels.as_slice().first().map(|parcel| parcel.queue.id) {
             let run = parcels.as_slice().iter().take_while(|parcel| parcel.queue.id == id).count();
-            let run = parcels.by_ref().take(run);
+            let (count, run) = (run as u64, parcels.by_ref().take(run));
             // A queue that was deleted after routing takes its messages with it.
             let Some((queue, mut cx)) = self.touch_live(id) else {
                 run.for_each(drop);
                 continue;
             };
             let (appends, mut persistent) = (cx.journal.appends, false);
+            let refused_before = receipt.refused.len();
             for parcel in run {
                 persistent |= parcel.message.is_persistent();
                 if let Some(message) = queue.publish(parcel.message, held, &mut cx) {
                     receipt.refused.push(Parcel { message, ..parcel });
                 }
             }
+            let refused = (receipt.refused.len() - refused_before) as u64;
+            queue.record.counters.enqueued += count - refused;
+            // What another queue holds is offered again and again.
+            queue.record.counters.refused += if held { 0 } else { refused };
+            queue.record.active_ms = cx.now_ms();
             let is_promised = batch.confirm && persistent && cx.definition.is_stored();
             let is_congested =
                 cx.journal.appends > appends && cx.journal.unwritten_bytes() > UNWRITTEN_BYTES;
@@ -176,6 +184,7 @@ impl Shard {
             return;
         };
         hosted.is_dirty = false;
+        self.changes.note(hosted);
         let is_removed = hosted.is_removed;
         if !mem::replace(&mut hosted.is_used, true) {
             self.used.push(id);

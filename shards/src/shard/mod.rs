@@ -13,6 +13,7 @@ mod disk;
 mod hosting;
 mod journal;
 mod outbound;
+mod reports;
 mod transfer;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -27,6 +28,7 @@ use self::hosting::Hosted;
 pub(crate) use self::journal::Journal;
 use self::outbound::Outbound;
 pub use self::outbound::Route;
+use self::reports::Changes;
 use self::transfer::Transfer;
 use crate::command::{ChannelAddress, Command, Event, Reply};
 use crate::ids::{QueueAddress, QueueId, ShardId, VhostId};
@@ -92,6 +94,7 @@ pub struct Shard {
     pauses: VecDeque<(u64, ChannelAddress)>,
     /// Queues that have been used since the last trim.
     used: Vec<QueueId>,
+    changes: Changes,
     outbound: Outbound,
     transfers: HashMap<QueueId, Transfer>,
     next_tick_ms: u64,
@@ -125,6 +128,7 @@ impl Shard {
             timers: BTreeSet::new(),
             pauses: VecDeque::new(),
             used: Vec::new(),
+            changes: Changes::default(),
             transfers: HashMap::default(),
             next_tick_ms: 0,
             next_trim_ms: 0,
@@ -173,8 +177,14 @@ impl Shard {
     pub fn refresh_topology(&mut self) {
         while let Some(update) = self.replica.poll() {
             match update {
-                Update::QueueAdded(definition) => self.host(definition),
-                Update::QueueRemoved(definition) => self.unhost(definition.address.id),
+                Update::QueueAdded(definition) => {
+ self.counters(definition.vhost).queues_created += u64::from(definition.is_plain());
+ self.host(definition);
+}
+                Update::QueueRemoved(definition) => {
+ self.counters(definition.vhost).queues_deleted += u64::from(definition.is_plain());
+ self.unhost(definition.address.id);
+}
                 Update::Answered { ticket, result } => {
                     let (to, reply) = self.tickets.remove(ticket as usize);
                     let answered = |answer| reply.unwrap_or(Reply::Changed(answer));

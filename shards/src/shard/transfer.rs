@@ -124,12 +124,13 @@ impl Shard {
     /// Logs the first such message, and again each time that their number has grown tenfold.
     fn count_unroutable(&mut self, id: QueueId, count: u64) {
         let hosted = self.queues.get_mut(&id).expect("only a hosted queue advances");
-        let before = hosted.unroutable;
-        hosted.unroutable += count;
-        if hosted.unroutable.checked_ilog10() > before.checked_ilog10() {
+        let before = hosted.queue.record.counters.unroutable;
+        let total = before + count;
+        hosted.queue.record.counters.unroutable = total;
+        if total.checked_ilog10() > before.checked_ilog10() {
             tracing::warn!(
                 source = ?hosted.definition.to_string(),
-                total = hosted.unroutable,
+                total,
                 "dropped dead letters or delayed messages that had no route, or only a cycle"
             );
         }

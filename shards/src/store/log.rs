@@ -21,6 +21,7 @@ use super::{
     BLOCK_BYTES, Disk, Done, Job, LaneId, LogOptions, Outcome, Place, Position, RecoveredLane,
     StoreError, Survey, Tally,
 };
+use crate::counters::LogFigures;
 use crate::ids::QueueId;
 use crate::message::Message;
 
@@ -178,6 +179,13 @@ impl Log {
     #[inline]
     pub fn unwritten_bytes(&self) -> usize {
         self.journal.unwritten_bytes() as usize
+    }
+
+    pub fn figures(&self) -> LogFigures {
+        let progress = &self.journal.progress;
+        let sealed = self.catalog.segments.values().filter_map(|segment| segment.size_bytes);
+        let file_bytes = progress.file_bytes + sealed.sum::<u64>();
+        LogFigures { file_bytes, syncs: progress.syncs, sync_ns: progress.sync_ns }
     }
 
     /// Whether publishers should be blocked. It clears by itself.

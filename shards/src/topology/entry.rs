@@ -132,6 +132,11 @@ impl QueueEntry {
         if self.owner.is_some() && self.owner != connection { Err(self.locked()) } else { Ok(()) }
     }
 
+    /// Whether operators see it as a queue.
+    pub fn is_plain(&self) -> bool {
+        self.role == QueueRole::Plain
+    }
+
     pub(super) fn is_holder(&self) -> bool {
         matches!(self.role, QueueRole::Delay { .. })
     }

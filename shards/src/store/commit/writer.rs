@@ -4,6 +4,7 @@
 //! same content at the same place. Any other failure, and above all a failed sync, is final.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use crate::store::files::{Batch, File, Folder, Slot};
 use crate::store::format::checkpoint::Address;
@@ -36,6 +37,9 @@ pub struct Progress {
     pub end: Address,
     /// The length of the active segment's file.
     pub file_bytes: u64,
+    /// The syncs that commits have waited for, and how long they took together.
+    pub syncs: u64,
+    pub sync_ns: u64,
 }
 
 pub struct Writer {
@@ -116,6 +120,8 @@ impl Writer {
             witnessed: position,
             end: Address { segment, offset: 0 },
             file_bytes: 0,
+            syncs: 0,
+            sync_ns: 0,
         };
         let full_bytes = whole_blocks(segment_bytes + segment_bytes / 16);
         Self { progress, opening: Some(opening), file: None, next: None, full_bytes }
@@ -181,7 +187,10 @@ impl Writer {
 
     fn sync(&mut self) -> Result<(), StoreError> {
         if self.progress.synced < self.progress.written {
+            let began = Instant::now();
             self.file().sync()?;
+            self.progress.syncs += 1;
+            self.progress.sync_ns += began.elapsed().as_nanos() as u64;
             self.progress.synced = self.progress.written;
         }
         Ok(())
