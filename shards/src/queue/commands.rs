@@ -210,9 +210,9 @@ impl Queue {
         let (mut acked, mut failed) = (Tally::default(), Vec::new());
         self.consumers.all[index].unacked.remove(numbers, |_, entry| match entry {
             Some(entry) if outcome == Some(Outcome::Ack) => {
- acked += entry.tally();
- cx.retire(entry);
-}
+                acked += entry.tally();
+                cx.retire(entry);
+            }
             entry => failed.extend(entry),
         });
         self.consumers.review(index);

@@ -60,7 +60,9 @@ impl Shard {
     }
 
     pub(super) fn unhost(&mut self, id: QueueId) {
-        self.queues.get_mut(&id).expect("it was hosted when it was added").is_removed = true;
+        let hosted = self.queues.get_mut(&id).expect("it was hosted when it was added");
+        hosted.is_removed = true;
+        self.changes.note(hosted);
         let (queue, mut cx) = self.touch(id).expect("it was just found");
         queue.close(&mut cx);
         self.forget_if_spent(id);

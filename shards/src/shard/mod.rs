@@ -178,13 +178,15 @@ impl Shard {
         while let Some(update) = self.replica.poll() {
             match update {
                 Update::QueueAdded(definition) => {
- self.counters(definition.vhost).queues_created += u64::from(definition.is_plain());
- self.host(definition);
-}
+                    self.counters(definition.vhost).queues_created +=
+                        u64::from(definition.is_plain());
+                    self.host(definition);
+                }
                 Update::QueueRemoved(definition) => {
- self.counters(definition.vhost).queues_deleted += u64::from(definition.is_plain());
- self.unhost(definition.address.id);
-}
+                    self.counters(definition.vhost).queues_deleted +=
+                        u64::from(definition.is_plain());
+                    self.unhost(definition.address.id);
+                }
                 Update::Answered { ticket, result } => {
                     let (to, reply) = self.tickets.remove(ticket as usize);
                     let answered = |answer| reply.unwrap_or(Reply::Changed(answer));

@@ -46,7 +46,8 @@ impl Changes {
 impl Hosted {
     fn report(&mut self) -> QueueReport {
         self.is_unreported = false;
-        self.queue.report(&self.definition, if self.is_removed { Life::Removed } else { Life::Declared })
+        self.queue
+            .report(&self.definition, if self.is_removed { Life::Removed } else { Life::Declared })
     }
 }
 

@@ -9,6 +9,7 @@ use super::client::{self, Consumer, PUBLISHER};
 use super::model::Model;
 use super::setup::{self, Headers, QUEUES};
 use crate::command::{ChannelAddress, Notice};
+use crate::counters::QueueLevels;
 use crate::engine::{self, Config, Logs};
 use crate::ids::{LogId, QueueId, ShardId};
 use crate::mesh::Doorbell;
@@ -132,8 +133,12 @@ impl<'a> Cluster<'a> {
                 quiet_rounds = if quiet_rounds >= 6 { 6 } else { 0 };
             }
         }
-        for shard in &self.shards {
+        for shard in &mut self.shards {
             assert_eq!(shard.resident_bytes(), 0, "memory is counted for messages that are gone");
+            for report in shard.report(usize::MAX).queues {
+                let levels = QueueLevels { consumers: 0, ..report.levels };
+                assert_eq!(levels, QueueLevels::default(), "{}", report.definition);
+            }
         }
     }
 
