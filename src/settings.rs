@@ -16,6 +16,7 @@ use clap::ArgAction;
 
 use crate::host;
 use crate::logging::{LogFormat, LogLevel};
+use crate::product::Product;
 
 pub const MAX_SHARDS: usize = 256;
 pub const MAX_MESSAGE_BYTES: u64 = 128 << 20;
@@ -40,6 +41,7 @@ pub struct Settings {
     /// Whether a connection moves to the shard of its queues.
     pub move_connections: bool,
     pub bare_address: BareAddress,
+    pub product: Product,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
 }
@@ -113,6 +115,10 @@ pub struct Options {
     #[arg(long, value_name = "KIND", default_value = "queue", ignore_case = true)]
     bare_address: BareAddress,
 
+    /// Whose name and version to give to clients, for tools that insist on RabbitMQ's
+    #[arg(long, value_name = "PRODUCT", default_value = "leveret", ignore_case = true)]
+    advertise: Product,
+
     /// The least severe events to log
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
     log_level: LogLevel,
@@ -166,6 +172,7 @@ impl Options {
             handshake_timeout: self.handshake_timeout,
             move_connections: self.move_connections,
             bare_address: self.bare_address,
+            product: self.advertise,
             log_level: self.log_level,
             log_format: self.log_format,
         })

@@ -97,6 +97,9 @@ figures! {
         pub publishes: PublishCounters,
         pub connections_opened: u64,
         pub connections_closed: u64,
+        /// From and to another shard.
+        pub connections_arrived: u64,
+        pub connections_left: u64,
         pub channels_opened: u64,
         pub channels_closed: u64,
         pub queues_created: u64,

@@ -49,6 +49,15 @@ pub struct Confirmed {
     pub refused: Vec<Parcel>,
 }
 
+impl Confirmed {
+    /// How many of them no queue refused.
+    #[inline]
+    pub fn taken_count(&self) -> u64 {
+        let refused = self.refused.chunk_by(|one, other| one.number == other.number).count();
+        self.numbers.end - self.numbers.start - refused as u64
+    }
+}
+
 /// The batches that left together.
 #[derive(Debug)]
 struct Flight {

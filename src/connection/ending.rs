@@ -95,6 +95,15 @@ impl Connection {
         self.peer.limit_to(PARTING * 2);
     }
 
+    /// Closes the connection on an operator's word, and tells the client why.
+    pub fn force_close(&mut self, reason: &str, shard: &mut Shard) {
+        if !self.peer.is_closing() {
+            self.peer.fail(&reason, false, |peer| self.protocol.send_forced_close(reason, peer));
+            self.protocol.drop_held();
+            self.proceed(shard);
+        }
+    }
+
     /// The client will send nothing more. What it has sent is still acted on.
     pub fn hang_up(&mut self, shard: &mut Shard) {
         match self.peer.input {
@@ -167,6 +176,9 @@ impl Connection {
 
     fn finish_errand(&mut self, goal: Goal, shard: &mut Shard) {
         self.peer.errand = Some(Errand { goal, stage: Stage::Done });
+        if matches!(goal, Goal::Close { .. }) && !self.protocol.has_channels() {
+            self.peer.count_close(shard);
+        }
         match goal {
             Goal::Move(_) => {}
             Goal::Stop => {
@@ -256,7 +268,7 @@ impl Peer {
         }
     }
 
-    fn is_closing(&self) -> bool {
+    pub(super) fn is_closing(&self) -> bool {
         matches!(self.errand, Some(Errand { goal: Goal::Close { .. }, .. }))
     }
 

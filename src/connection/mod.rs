@@ -6,6 +6,7 @@
 mod consumer;
 mod ending;
 mod peer;
+pub mod view;
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
@@ -14,9 +15,11 @@ use std::time::Duration;
 use leveret_shards::command::{ConsumerSlot, Event, Notice};
 use leveret_shards::ids::{ConnectionId, ShardId};
 use leveret_shards::shard::Shard;
+use leveret_shards::topology::QueueEntry;
 
 pub use self::consumer::{Settlements, Window};
 pub use self::peer::{BATCH_BYTES, CHANNEL_MAX, FRAME_MAX, Limits, Peer, Scope, Traits};
+use self::view::{ChannelView, ConsumerView, ProtocolView, SessionView};
 use crate::affinity::Affinity;
 use crate::output::Output;
 
@@ -55,9 +58,20 @@ pub trait Protocol: Debug + Send {
     /// Gives up every channel without a word.
     fn abandon(&mut self, scope: &mut Scope);
 
+    fn view(&self) -> ProtocolView;
+    fn consumers(&self, wanted: &dyn Fn(&QueueEntry) -> bool) -> Vec<ConsumerView>;
+    fn channels(&self) -> Vec<ChannelView> {
+        Vec::new()
+    }
+    fn sessions(&self) -> Vec<SessionView> {
+        Vec::new()
+    }
+
     fn send_heartbeat(&self, peer: &mut Peer);
     /// Closes because the broker stops.
     fn send_shutdown(&self, peer: &mut Peer);
+    /// Closes because an operator has said so.
+    fn send_forced_close(&self, reason: &str, peer: &mut Peer);
     fn send_close_ok(&self, peer: &mut Peer);
     /// Tells a client that has been silent for too long, if the protocol has a way to.
     fn time_out(&self, peer: &mut Peer) {
@@ -140,6 +154,7 @@ impl Connection {
     /// more bytes; if not, the driver offers the rest again once it wants input.
     pub fn receive(&mut self, input: &mut &[u8], shard: &mut Shard) -> bool {
         self.ticks_since_read = 0;
+        let offered_bytes = input.len();
         if let Some((choose, header)) = self.choose.zip(input.first_chunk()) {
             (self.protocol, self.choose) = (choose(header), None);
         }
@@ -154,6 +169,7 @@ impl Connection {
             }
             self.pursue_errand(shard);
         }
+        self.peer.count_traffic(offered_bytes - input.len(), 0, shard);
         let is_starved = input.is_empty() || self.wants_input();
         self.proceed(shard);
         is_starved
@@ -175,6 +191,13 @@ impl Connection {
             }
             None => &mut self.peer.output,
         }
+    }
+
+    /// Drops what has been written from the output.
+    #[inline]
+    pub fn advance(&mut self, written: usize, shard: &mut Shard) {
+        self.output().advance(written);
+        self.peer.count_traffic(0, written, shard);
     }
 
     /// Call it after writing some of the output.

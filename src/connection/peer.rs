@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use leveret_shards::command::{ChannelAddress, Command, ConsumerSlot};
+use leveret_shards::counters::ClientCounters;
 use leveret_shards::ids::{ConnectionId, QueueAddress, VhostId};
 use leveret_shards::publisher::{Confirmed, Publisher};
 use leveret_shards::refusal::Refusal;
@@ -11,10 +12,12 @@ use leveret_shards::shard::Shard;
 use leveret_shards::topology::Request;
 
 use super::ending::Errand;
+use super::view::Profile;
 use super::{Input, TICK, ticks};
 use crate::access;
 use crate::affinity::Affinity;
 use crate::output::Output;
+use crate::product::Product;
 
 pub const FRAME_MAX: u32 = 128 << 10;
 pub const CHANNEL_MAX: u16 = 2047;
@@ -36,6 +39,7 @@ pub struct Limits {
     pub handshake_timeout: Duration,
     /// Whether an AMQP 1.0 address that could name a queue or a topic names a topic.
     pub bare_address_is_topic: bool,
+    pub product: Product,
 }
 
 /// What the client said of itself.
@@ -56,6 +60,7 @@ pub struct Peer {
     pub vhost: VhostId,
     pub frame_max: u32,
     pub traits: Traits,
+    pub profile: Profile,
     pub output: Output,
     /// At most this much of the output is deliveries, which have their own flow control.
     pub delivery_bytes: usize,
@@ -91,6 +96,7 @@ impl Peer {
             vhost: VhostId(0),
             frame_max: FRAME_MAX,
             traits: Traits::default(),
+            profile: Profile::default(),
             output: Output::default(),
             delivery_bytes: 0,
             flying_bytes: 0,
@@ -169,11 +175,19 @@ impl Scope<'_> {
         self.peer.scope(self.shard, channel)
     }
 
+    /// Those of the connection's virtual host, on this shard.
+    #[inline]
+    pub fn counters(&mut self) -> &mut ClientCounters {
+        self.shard.counters(self.peer.vhost)
+    }
+
     /// Ends the handshake.
     pub fn open(&mut self, vhost: &str) -> Result<(), Refusal> {
         let missing = || Refusal::not_found(format!("vhost {vhost} not found"));
         self.peer.vhost = self.shard.topology().vhost(vhost).ok_or_else(missing)?;
         (self.peer.input, self.peer.ticks_left) = (Input::Frames, None);
+        self.peer.profile.opened_ms = self.shard.now_ms();
+        self.counters().connections_opened += 1;
         let (client, user, shard) = (self.peer.address, self.peer.user, self.shard.id().0);
         tracing::debug!(%client, ?user, ?vhost, shard, "opened a connection");
         Ok(())

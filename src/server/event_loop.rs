@@ -198,6 +198,7 @@ impl EventLoop {
     fn obey(&mut self, control: Control) {
         match control {
             Control::Adopt(fd, mut client) => {
+                self.shard.counters(client.connection.vhost()).connections_arrived += 1;
                 client.connection.arrive(&mut self.shard);
                 if self.acceptor.is_none() {
                     client.connection.stop(&mut self.shard);
@@ -344,6 +345,7 @@ impl EventLoop {
         match socket.duplicate() {
             Ok(fd) => {
                 let client = self.remove(slot);
+                self.shard.counters(client.connection.vhost()).connections_left += 1;
                 self.shared.send(to, Control::Adopt(fd, client));
             }
             // With no descriptor to spare, it stays where it is.

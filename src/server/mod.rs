@@ -99,6 +99,7 @@ impl Server {
                 heartbeat_seconds: settings.heartbeat_seconds,
                 handshake_timeout: settings.handshake_timeout,
                 bare_address_is_topic: settings.bare_address == BareAddress::Topic,
+                product: settings.product,
             },
             move_connections: settings.move_connections,
             loads: Loads::new(listeners.len()),

@@ -1,7 +1,7 @@
 //! Decides when a connection moves to the shard that its messages come from or go to,
 //! which spares each of them a hop.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use leveret_shards::ids::ShardId;
@@ -21,15 +21,27 @@ const BUSY_PERCENT: u8 = 80;
 const NEARLY_PERCENT: u8 = 30;
 
 /// How busy each shard has been lately, in percent. Each writes its own ten times a second.
-pub struct Loads(Vec<AtomicU8>);
+pub struct Loads(Vec<Load>);
+
+#[derive(Default)]
+struct Load {
+    percent: AtomicU8,
+    /// Since the start.
+    busy_ns: AtomicU64,
+}
 
 impl Loads {
     pub fn new(shards: usize) -> Self {
-        Self((0..shards).map(|_| AtomicU8::new(0)).collect())
+        Self((0..shards).map(|_| Load::default()).collect())
+    }
+
+    pub fn busy_ns(&self, shard: ShardId) -> u64 {
+        self.0[shard.index()].busy_ns.load(Ordering::Relaxed)
     }
 
     fn has_room(&self, from: ShardId, to: ShardId) -> bool {
-        let [own, other] = [from, to].map(|shard| self.0[shard.index()].load(Ordering::Relaxed));
+        let [own, other] =
+            [from, to].map(|shard| self.0[shard.index()].percent.load(Ordering::Relaxed));
         other < BUSY_PERCENT || other.saturating_sub(own) < NEARLY_PERCENT
     }
 }
@@ -49,7 +61,9 @@ impl Meter {
         self.busy += now - began;
         if now - self.since >= METER_PERIOD {
             let percent = self.busy.div_duration_f32(now - self.since) * 100.0;
-            loads.0[shard.index()].store(percent as u8, Ordering::Relaxed);
+            let load = &loads.0[shard.index()];
+            load.percent.store(percent as u8, Ordering::Relaxed);
+            load.busy_ns.fetch_add(self.busy.as_nanos() as u64, Ordering::Relaxed);
             *self = Self { since: now, busy: Duration::ZERO };
         }
     }

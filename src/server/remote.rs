@@ -50,6 +50,20 @@ impl Visit<'_> {
         self.sockets.iter().map(|(_, socket)| &socket.client.connection)
     }
 
+    /// One slot's connection, for a walk that takes several visits.
+    pub fn connection_at(&self, slot: usize) -> Option<&Connection> {
+        self.sockets.get(slot).map(|socket| &socket.client.connection)
+    }
+
+    /// Every connection's slot is below this.
+    pub fn slot_end(&self) -> usize {
+        self.sockets.capacity()
+    }
+
+    pub fn connection(&self, id: ConnectionId) -> Option<&Connection> {
+        self.connection_at(*self.slots.get(&id)?)
+    }
+
     /// Returns `None` if the connection is not on this shard.
     pub fn with_connection<T>(
         &mut self,
@@ -75,6 +89,16 @@ impl Remote {
 
     pub fn shards(&self) -> impl Iterator<Item = ShardId> + use<> {
         (0..).map(ShardId).take(self.shared.doorbells.len())
+    }
+
+    /// How long the shard has worked since the start.
+    pub fn busy_ns(&self, shard: ShardId) -> u64 {
+        self.shared.loads.busy_ns(shard)
+    }
+
+    /// The time as the shards have it.
+    pub fn now_ms(&self) -> u64 {
+        self.shared.clock.ms_at(std::time::Instant::now())
     }
 
     /// Sends the job at once, whether or not its result is awaited. Jobs for one shard run in order.

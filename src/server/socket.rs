@@ -144,7 +144,7 @@ impl Socket {
         }
         drop(slices);
         match result {
-            Ok(written) => connection.output().advance(written),
+            Ok(written) => connection.advance(written, shard),
             Err(_) => connection.mute(),
         }
         connection.wrote(shard);

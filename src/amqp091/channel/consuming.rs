@@ -12,6 +12,7 @@ use super::waiting::{Then, gone};
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Consume;
 use crate::amqp091::exception::{Code, Result};
+use crate::connection::view::PackedTable;
 use crate::connection::{Scope, Settlements, Window};
 
 /// The name that stands for direct reply-to.
@@ -27,6 +28,10 @@ pub(super) struct Consumer {
     pub queue: QueueAddress,
     /// While it is subscribed.
     pub tag: Option<Box<str>>,
+    /// Its queue's definition when it subscribed.
+    pub definition: Option<Arc<QueueEntry>>,
+    pub arguments: PackedTable,
+    pub exclusive: bool,
     pub is_getter: bool,
     pub no_ack: bool,
     pub prefetch: u16,
@@ -42,6 +47,9 @@ impl Consumer {
         Self {
             queue,
             tag: None,
+            definition: None,
+            arguments: PackedTable::default(),
+            exclusive: false,
             is_getter: false,
             no_ack: false,
             prefetch: 0,
@@ -59,6 +67,7 @@ pub(super) struct Subscribing {
     tag: Box<str>,
     no_wait: bool,
     subscription: Subscription,
+    arguments: PackedTable,
     /// `None` while a queue for direct reply-to is being made.
     asked: Option<(Arc<QueueEntry>, ConsumerSlot)>,
 }
@@ -79,7 +88,9 @@ impl Channel {
             ..Subscription::default()
         };
         let tag = if tag.is_empty() { unguessable_name("amq.ctag-").into() } else { tag.into() };
-        let mut subscribing = Box::new(Subscribing { tag, no_wait, subscription, asked: None });
+        let arguments = PackedTable::new(&consume.arguments);
+        let mut subscribing =
+            Box::new(Subscribing { tag, no_wait, subscription, arguments, asked: None });
         if consume.queue != REPLY_TO {
             let queue = self.find_queue(consume.queue, scope)?;
             apply_arguments(&consume.arguments, &queue, &mut subscribing.subscription)?;
@@ -209,6 +220,9 @@ impl Channel {
         // Most channels only ever have one, and a slab would start with room for four.
         self.consumers.reserve_exact(usize::from(self.consumers.is_empty()));
         let slot = self.consumers.insert(Consumer {
+            definition: Some(queue.clone()),
+            arguments: subscribing.arguments.clone(),
+            exclusive: subscription.exclusive,
             no_ack: subscription.no_ack,
             prefetch: subscription.limits.prefetch,
             window: Window::new(subscription.window_bytes),

@@ -28,9 +28,10 @@ impl Channel {
         let copied_bytes = window_bytes.min(count * Output::SPLICE_BYTES);
         let before = scope.peer.output.len();
         scope.peer.output.buffer.reserve(copied_bytes + count * consumer_tag.len());
-        let mut writer = scope.content_writer();
+        let (mut writer, mut redelivered) = (scope.content_writer(), 0);
         for (delivery, tag) in deliveries.into_iter().zip(self.last_tag + 1..) {
             let delivery = in_our_format(delivery, &writer);
+            redelivered += u32::from(delivery.redelivered);
             let envelope = delivery.message.envelope();
             writer.deliver(consumer_tag.as_bytes(), tag, delivery.redelivered, &envelope);
             write_content(&delivery, envelope.properties, &mut writer);
@@ -38,17 +39,22 @@ impl Channel {
         scope.peer.delivery_bytes += scope.peer.output.len() - before;
         scope.peer.affinity.observe(consumer.queue.shard, count);
         consumer.window.spend(window_bytes, slot, scope);
+        let counters = self.counters.edit(scope.shard.now_ms());
+        counters.deliveries.count_batch(count, redelivered, consumer.no_ack);
         let held_by = (!consumer.no_ack).then_some(slot);
         self.take_tags(held_by, count);
     }
 
     /// Answers a `basic.get`.
     pub(super) fn got(&mut self, slot: Option<ConsumerSlot>, reply: Reply, scope: &mut Scope) {
+        let counters = &mut self.counters.edit(scope.shard.now_ms()).deliveries;
         let Reply::Got { delivery: Some(delivery), remaining } = reply else {
+            counters.count_get(None, slot.is_none());
             scope.send(ids::BASIC_GET_EMPTY).short_string("");
             slot.inspect(|&slot| self.forget_if_spent(slot));
             return;
         };
+        counters.count_get(Some(delivery.redelivered), slot.is_none());
         self.take_tags(slot, 1);
         let delivery = in_our_format(delivery, &scope.content_writer());
         let envelope = delivery.message.envelope();

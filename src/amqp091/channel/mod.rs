@@ -11,6 +11,7 @@ mod prefetch;
 mod publishing;
 mod settling;
 mod transaction;
+mod view;
 mod waiting;
 
 use std::sync::Arc;
@@ -32,7 +33,9 @@ use super::codec::frame::{Frame, Kind};
 use super::codec::ids::{self, MethodId};
 use super::codec::method::{Method, Settle};
 use super::exception::{Code, Exception, Result};
+use crate::connection::view::ChannelCounters;
 use crate::connection::{BATCH_BYTES, Scope};
+use crate::metered::Metered;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
@@ -78,6 +81,9 @@ pub struct Channel {
     last_queue: Option<Arc<str>>,
     /// The direct reply-to consumer, and its address.
     reply_to: Option<(ConsumerSlot, Arc<str>)>,
+    counters: Metered<ChannelCounters>,
+    /// They join the counters when the settlements leave.
+    uncounted_acks: usize,
 }
 
 impl Channel {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use leveret_shards::counters::PublishCounters;
 use leveret_shards::message::{Envelope, Message, PartialMessage};
 use leveret_shards::publisher::Confirmed;
 use leveret_shards::shard::Route;
@@ -58,8 +59,8 @@ impl Channel {
             return self.accept(message, routing, scope);
         }
         let route = Route { vhost: scope.peer.vhost, envelope, has_copies: false };
-        let is_returned = !scope.shard.route(route)? && publish.mandatory;
-        self.stage(Message::new(&envelope, body), is_returned, scope);
+        let is_routed = scope.shard.route(route)?;
+        self.stage(Message::new(&envelope, body), is_routed, publish.mandatory, scope);
         Ok(())
     }
 
@@ -124,22 +125,33 @@ impl Channel {
         let published = routing.with_copies.as_deref();
         let envelope = Envelope { properties: published.unwrap_or(stored.properties), ..stored };
         let route = Route { vhost: scope.peer.vhost, envelope, has_copies: published.is_some() };
-        let is_returned = !scope.shard.route(route)? && routing.mandatory;
-        self.stage(message, is_returned, scope);
+        let is_routed = scope.shard.route(route)?;
+        self.stage(message, is_routed, routing.mandatory, scope);
         Ok(())
     }
 
     #[inline(always)]
-    fn stage(&mut self, message: Message, is_returned: bool, scope: &mut Scope) {
-        if is_returned {
-            send_back(&message, scope);
+    fn stage(&mut self, message: Message, is_routed: bool, mandatory: bool, scope: &mut Scope) {
+        if !is_routed {
+            self.turn_away(&message, mandatory, scope);
         }
         scope.shard.stage(&mut self.publisher, message);
+    }
+
+    #[cold]
+    fn turn_away(&mut self, message: &Message, mandatory: bool, scope: &mut Scope) {
+        let (returned, dropped) = (mandatory.into(), (!mandatory).into());
+        self.count(PublishCounters { returned, dropped, ..Default::default() }, scope);
+        if mandatory {
+            send_back(message, scope);
+        }
     }
 
     #[inline]
     pub(super) fn flush_publishes(&mut self, scope: &mut Scope) {
         if self.publisher.has_staged() {
+            let published = self.publisher.staged_count();
+            self.count(PublishCounters { published, ..Default::default() }, scope);
             scope.flush(&mut self.publisher);
             self.confirm(scope);
         }
@@ -152,6 +164,8 @@ impl Channel {
             match &mut self.mode {
                 Mode::Confirm(first) if confirmed.numbers.start >= *first => {
                     acked_to = send_nacks(&confirmed, *first, acked_to, scope);
+                    let confirmed = confirmed.taken_count();
+                    self.count(PublishCounters { confirmed, ..Default::default() }, scope);
                 }
                 Mode::Transaction(transaction) => transaction.note(&confirmed),
                 _ => {}
@@ -312,7 +326,6 @@ fn parse_expiration(text: &[u8]) -> Result<u64> {
     })
 }
 
-#[cold]
 fn send_back(message: &Message, scope: &mut Scope) {
     let envelope = message.envelope();
     scope

@@ -44,6 +44,7 @@ impl Channel {
 
     #[inline(always)]
     pub(super) fn settle_now(&mut self, tags: Range<u64>, outcome: Outcome, scope: &mut Scope) {
+        let before = self.unacked.len();
         self.unacked.remove(tags, |_, Unacked { number, slot, .. }| {
             let consumer = &mut self.consumers[slot as usize];
             consumer.unacked -= 1;
@@ -52,6 +53,9 @@ impl Channel {
                 self.settled.push(slot);
             }
         });
+        if outcome == Outcome::Ack {
+            self.uncounted_acks += before - self.unacked.len();
+        }
     }
 
     #[inline]
@@ -63,6 +67,10 @@ impl Channel {
             self.forget_if_spent(slot);
         }
         self.settled.clear();
+        if self.uncounted_acks > 0 {
+            let acked = std::mem::take(&mut self.uncounted_acks) as u64;
+            self.counters.edit(scope.shard.now_ms()).deliveries.acked += acked;
+        }
     }
 
     /// Requeues every delivery that is not settled, even in an open transaction.

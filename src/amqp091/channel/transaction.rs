@@ -31,6 +31,11 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    /// How many publishes and settlements it holds.
+    pub fn size(&self) -> (usize, usize) {
+        (self.publishes.len(), self.settlements.len())
+    }
+
     pub fn publish(&mut self, message: Message, routing: Routing, scope: &mut Scope) -> Result {
         // The route counts only at the commit, but a missing exchange is an error now.
         scope.shard.topology().exchange(scope.peer.vhost, message.envelope().exchange)?;

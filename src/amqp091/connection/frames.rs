@@ -136,6 +136,7 @@ impl Amqp091 {
             )));
         }
         self.channels.insert(frame.channel, Box::default());
+        scope.counters().channels_opened += 1;
         MethodWriter::new(&mut scope.peer.output.buffer, frame.channel, ids::CHANNEL_OPEN_OK)
             .long_string("");
         Ok(())

@@ -11,6 +11,7 @@ use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Method;
 use crate::amqp091::codec::table;
 use crate::amqp091::exception::{Code, Result};
+use crate::connection::view::PackedTable;
 use crate::connection::{CHANNEL_MAX, FRAME_MAX, Scope, Traits};
 
 const FRAME_MIN: u32 = 4096;
@@ -64,8 +65,8 @@ impl Amqp091 {
                 "capabilities",
                 Value::Table(CAPABILITIES.map(|name| (name, Value::Bool(true))).into()),
             ),
-            ("product", Value::string("Leveret")),
-            ("version", Value::string(env!("CARGO_PKG_VERSION"))),
+            ("product", Value::string(scope.peer.limits.product.name())),
+            ("version", Value::string(scope.peer.limits.product.version())),
             ("platform", Value::string("Rust")),
             ("shard", Value::I32(scope.shard.id().0.into())),
         ]);
@@ -123,6 +124,7 @@ impl Amqp091 {
                  For details see the broker logfile."
             )));
         }
+        scope.peer.profile.properties = PackedTable::new(properties);
         scope.peer.traits = Traits {
             hears_cancel: has("consumer_cancel_notify"),
             hears_blocked: has("connection.blocked"),
@@ -167,6 +169,7 @@ impl Amqp091 {
                 );
             }
         }
+        scope.peer.profile.heartbeat_seconds = heartbeat;
         let heartbeat = Duration::from_secs(heartbeat.into());
         scope.peer.set_heartbeats(2 * heartbeat, heartbeat / 2);
         self.step = Step::Open;

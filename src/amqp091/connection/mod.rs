@@ -6,11 +6,13 @@ mod handshake;
 use bytes::BytesMut;
 use foldhash::HashMap;
 use leveret_shards::command::{ConsumerSlot, Notice};
+use leveret_shards::topology::QueueEntry;
 
 use self::handshake::Step;
 use super::channel::Channel;
 use super::codec::{ids, writer};
 use super::exception::{Code, Exception, Result};
+use crate::connection::view::{ChannelView, ConsumerView, ProtocolView};
 use crate::connection::{Input, Peer, Protocol, Scope};
 
 /// How much may be held back for channels that wait.
@@ -94,13 +96,29 @@ impl Protocol for Amqp091 {
         self.for_each_channel(scope, Channel::abandon);
     }
 
+    fn view(&self) -> ProtocolView {
+        let (channels, channel_max) = (self.channels.len(), self.channel_max);
+        ProtocolView { name: "AMQP 0-9-1", channels, channel_max, container: None }
+    }
+
+    fn consumers(&self, wanted: &dyn Fn(&QueueEntry) -> bool) -> Vec<ConsumerView> {
+        self.channels.iter().flat_map(|(number, it)| it.view_consumers(*number, wanted)).collect()
+    }
+
+    fn channels(&self) -> Vec<ChannelView> {
+        self.channels.iter().map(|(number, channel)| channel.view(*number)).collect()
+    }
+
     fn send_heartbeat(&self, peer: &mut Peer) {
         writer::heartbeat(&mut peer.output.buffer);
     }
 
     fn send_shutdown(&self, peer: &mut Peer) {
-        let cause = "broker forced connection closure with reason 'shutdown'";
-        self.send_close(&Code::ConnectionForced.because(cause), peer);
+        self.send_forced_close("broker forced connection closure with reason 'shutdown'", peer);
+    }
+
+    fn send_forced_close(&self, reason: &str, peer: &mut Peer) {
+        self.send_close(&Code::ConnectionForced.because(reason), peer);
     }
 
     fn send_close_ok(&self, peer: &mut Peer) {
@@ -139,6 +157,7 @@ impl Amqp091 {
         self.waiting_channels += usize::from(channel.is_waiting());
         if channel.is_closed() {
             self.channels.remove(&number);
+            scope.counters().channels_closed += 1;
         }
         result
     }

@@ -67,6 +67,7 @@ pub struct Open<'a> {
     pub channel_max: u16,
     /// Zero for none.
     pub idle_timeout_ms: u32,
+    pub properties: Item<'a>,
 }
 
 impl<'a> Open<'a> {
@@ -77,6 +78,7 @@ impl<'a> Open<'a> {
             max_frame_bytes: fields.uint()?.unwrap_or(u32::MAX),
             channel_max: fields.ushort()?.unwrap_or(u16::MAX),
             idle_timeout_ms: fields.uint()?.unwrap_or(0),
+            properties: fields.pass(4)?.item()?,
         })
     }
 }

@@ -7,7 +7,9 @@ use crate::access;
 use crate::amqp10::codec::frame::{self, AMQP_HEADER, Frame, Kind, SASL_HEADER};
 use crate::amqp10::codec::performative::{Open, Performative};
 use crate::amqp10::codec::{Array, Binary, Composite, Encode, Map, Null, Symbol, code, descriptor};
+use crate::amqp10::convert::values;
 use crate::amqp10::fault::{Condition, Result};
+use crate::connection::view::PackedTable;
 use crate::connection::{CHANNEL_MAX, FRAME_MAX, Input, Peer, Scope, TICK};
 
 const CAPABILITIES: [&str; 4] =
@@ -107,9 +109,12 @@ impl Amqp10 {
             return Err(Condition::NotAllowed
                 .because(format_args!("idle-time-out must be at least {:?}", 2 * TICK)));
         }
+        open.properties.check()?;
         let vhost = open.hostname.and_then(|name| name.strip_prefix("vhost:")).unwrap_or("/");
         scope.open(vhost).map_err(|missing| Condition::NotFound.because(missing))?;
         let peer = &mut *scope.peer;
+        peer.profile.properties = PackedTable::new(&values::table(open.properties));
+        peer.profile.heartbeat_seconds = peer.limits.heartbeat_seconds;
         peer.frame_max = open.max_frame_bytes.min(FRAME_MAX);
         peer.set_heartbeats(
             Duration::from_secs(peer.limits.heartbeat_seconds.into()),
@@ -127,8 +132,8 @@ impl Amqp10 {
         let idle_timeout_ms =
             Some(u32::from(peer.limits.heartbeat_seconds) * 500).filter(|ms| *ms > 0);
         let properties = Map(&[
-            (&Symbol("product"), &"Leveret"),
-            (&Symbol("version"), &env!("CARGO_PKG_VERSION")),
+            (&Symbol("product"), &peer.limits.product.name()),
+            (&Symbol("version"), &peer.limits.product.version()),
             (&Symbol("platform"), &"Rust"),
             (&Symbol("shard"), &i32::from(shard)),
         ]);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use leveret_shards::command::{ConsumerSlot, Notice};
+use leveret_shards::topology::QueueEntry;
 use slab::Slab;
 
 use self::handshake::Step;
@@ -15,6 +16,7 @@ use super::codec::{Composite, descriptor};
 use super::fault::{Condition, Fault, Result};
 use super::link::{Context, Link};
 use super::session::{LinkKey, Session, State};
+use crate::connection::view::{ConsumerView, ProtocolView, SessionView};
 use crate::connection::{Peer, Protocol, Scope};
 
 #[derive(Debug, Default)]
@@ -87,15 +89,36 @@ impl Protocol for Amqp10 {
         self.for_links(self.keys(), scope, Link::abandon);
     }
 
+    fn view(&self) -> ProtocolView {
+        let (channels, container) = (self.sessions.len(), Some(self.container.clone()));
+        ProtocolView { name: "AMQP 1-0", channels, channel_max: self.channel_max, container }
+    }
+
+    fn consumers(&self, wanted: &dyn Fn(&QueueEntry) -> bool) -> Vec<ConsumerView> {
+        let links = self.links.iter();
+        links.filter_map(|(index, link)| link.view_consumer(index as LinkKey + 1, wanted)).collect()
+    }
+
+    fn sessions(&self) -> Vec<SessionView> {
+        let link = |&key| self.links[usize::from(key) - 1].view();
+        let sessions = self.sessions.values().map(|session| SessionView {
+            number: session.channel,
+            unsettled: session.unacked.len(),
+            links: session.links.values().filter_map(link).collect(),
+        });
+        sessions.collect()
+    }
+
     fn send_heartbeat(&self, peer: &mut Peer) {
         peer.output.buffer.extend_from_slice(&frame::head(Kind::Amqp, 0, frame::HEAD_BYTES));
     }
 
     fn send_shutdown(&self, peer: &mut Peer) {
-        self.send_close(
-            Some(&Condition::ConnectionForced.because("the broker is shutting down")),
-            peer,
-        );
+        self.send_forced_close("the broker is shutting down", peer);
+    }
+
+    fn send_forced_close(&self, reason: &str, peer: &mut Peer) {
+        self.send_close(Some(&Condition::ConnectionForced.because(reason)), peer);
     }
 
     fn send_close_ok(&self, peer: &mut Peer) {

@@ -64,6 +64,8 @@ impl Link {
             attaching.address = queue.as_ref().map(|queue| address::of_queue(&queue.name));
         }
         attaching.answer(&attach, terminus, cx);
+        let address = attaching.address.as_deref().or(terminus.and_then(|it| it.address));
+        (self.address, self.queue) = (address.map(Into::into), queue.clone());
         if attach.is_receiver {
             let subscription = attaching.provision.and_then(|provision| provision.subscription);
             let consumer = queue.map(|queue| queue.address).zip(subscription);

@@ -74,10 +74,14 @@ impl Credit {
         self.report(cx);
     }
 
+    /// Its delivery count and its credit.
+    pub fn state(&self) -> (u32, u32) {
+        (self.delivery_count, if self.is_withdrawn { 0 } else { self.remaining })
+    }
+
     pub fn report(&self, cx: &mut Context) {
-        let credit = if self.is_withdrawn { 0 } else { self.remaining };
-        let flow =
-            LinkFlow { delivery_count: self.delivery_count, credit, available: None, drain: false };
+        let (delivery_count, credit) = self.state();
+        let flow = LinkFlow { delivery_count, credit, available: None, drain: false };
         cx.session.send_flow(Some((self.handle, flow)), cx.scope.peer);
     }
 }

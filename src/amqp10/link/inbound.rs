@@ -57,7 +57,7 @@ pub(super) struct Inbound {
     recipient: Recipient,
     /// The topology's, when the recipient was last found in it.
     generation: u64,
-    is_presettled: bool,
+    pub is_presettled: bool,
     is_open: bool,
     partial: Option<Gathered>,
     runs: VecDeque<Run>,
@@ -283,6 +283,7 @@ impl Inbound {
 
     pub fn flush(&mut self, cx: &mut Context) {
         if self.publisher.has_staged() {
+            cx.scope.counters().publishes.published += self.publisher.staged_count();
             cx.scope.flush(&mut self.publisher);
             self.publisher.confirm = false;
         }
@@ -295,12 +296,12 @@ impl Inbound {
             cx.scope.poll_confirmed(&mut self.publisher)
         {
             for parcel in refused {
-                self.settle_below(parcel.number, accept, cx);
+                self.settle_below(parcel.number, confirm, cx);
                 self.settle_below(parcel.number + 1, refuse, cx);
             }
             self.confirmed_below = numbers.end;
         }
-        self.settle_below(self.confirmed_below, accept, cx);
+        self.settle_below(self.confirmed_below, confirm, cx);
         if self.is_open {
             self.credit.review((self.publisher.next_number() - self.confirmed_below) as u32, cx);
         }
@@ -329,6 +330,11 @@ fn accept(first: u32, last: u32, cx: &mut Context) {
     cx.session.send_outcome(first, last, Composite(descriptor::ACCEPTED, &[]), cx.scope.peer);
 }
 
+fn confirm(first: u32, last: u32, cx: &mut Context) {
+    cx.scope.counters().publishes.confirmed += u64::from(last.wrapping_sub(first)) + 1;
+    accept(first, last, cx);
+}
+
 fn refuse(first: u32, last: u32, cx: &mut Context) {
     let fault = Condition::ResourceLimitExceeded.because("a queue is full");
     cx.session.send_outcome(
@@ -339,7 +345,12 @@ fn refuse(first: u32, last: u32, cx: &mut Context) {
     );
 }
 
+/// For a message that reaches no queue.
+#[cold]
 fn release(id: Unsettled, cx: &mut Context) {
+    let counters = &mut cx.scope.counters().publishes;
+    counters.published += 1;
+    *if id.is_some() { &mut counters.returned } else { &mut counters.dropped } += 1;
     id.inspect(|&id| {
         cx.session.send_outcome(id, id, Composite(descriptor::RELEASED, &[]), cx.scope.peer)
     });

@@ -10,11 +10,14 @@ mod management;
 mod outbound;
 mod provision;
 mod publishing;
+mod view;
+
+use std::sync::Arc;
 
 use leveret_shards::command::{Command, ConsumerSlot, Notice, Outcome, Reply};
 use leveret_shards::ids::QueueAddress;
 use leveret_shards::message::Message;
-use leveret_shards::topology::Request;
+use leveret_shards::topology::{QueueEntry, Request};
 
 use self::attaching::Attaching;
 use self::inbound::{Inbound, Parked};
@@ -82,6 +85,9 @@ pub struct Link {
     pub channel: u16,
     pub handle: u32,
     pub name: Box<str>,
+    /// What it was attached to, for operators to see.
+    address: Option<Box<str>>,
+    queue: Option<Arc<QueueEntry>>,
     role: Role,
     task: Option<Task>,
     disposal: Option<Disposal>,
@@ -97,6 +103,8 @@ impl Link {
             channel,
             handle,
             name,
+            address: None,
+            queue: None,
             role,
             task: None,
             disposal: None,

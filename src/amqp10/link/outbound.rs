@@ -48,12 +48,13 @@ enum Pending {
 pub(super) struct Outbound {
     handle: u32,
     supply: Supply,
-    no_ack: bool,
+    pub no_ack: bool,
+    pub exclusive: bool,
     max_message_bytes: u64,
     window: Window,
     /// The queue's number for the next delivery to be written.
-    next_number: u64,
-    unacked: usize,
+    pub next_number: u64,
+    pub unacked: usize,
     settlements: Settlements,
     backlog: VecDeque<Pending>,
 }
@@ -71,6 +72,7 @@ impl Outbound {
             handle: attach.handle,
             supply: queue.map_or_else(responses, Supply::Queue),
             no_ack: subscription.is_none_or(|it| it.no_ack),
+            exclusive: subscription.is_some_and(|it| it.exclusive),
             max_message_bytes: if attach.max_message_bytes == 0 {
                 u64::MAX
             } else {

@@ -216,11 +216,14 @@ impl Destination {
         };
         let envelope = Envelope { exchange, routing_key, ..message.envelope };
         let route = Route { vhost, envelope, has_copies: message.has_copies };
-        let is_taken = shard.route_from(Some(origin), route)? || is_topic;
-        if is_taken {
-            shard.stage(publisher, Message::new(&envelope, message.body));
+        if !shard.route_from(Some(origin), route)? {
+            if !is_topic {
+                return Ok(false);
+            }
+            shard.counters(vhost).publishes.dropped += 1;
         }
-        Ok(is_taken)
+        shard.stage(publisher, Message::new(&envelope, message.body));
+        Ok(true)
     }
 }
 
