@@ -24,6 +24,7 @@ impl LogId {
     }
 }
 
+/// A deleted one's number may come back after a restart, when nothing holds it any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VhostId(pub u32);
 

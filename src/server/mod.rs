@@ -164,8 +164,9 @@ fn open_engine(
     }
     let doorbells = shared.doorbells.clone();
     let wake = move |shard: ShardId| doorbells[shard.index()].ring();
-    let topology =
-        Topology::open(Some(&path), shared.doorbells.len() as u16, &settings.vhosts, wake)?;
+    // The default virtual host stays away once it has been deleted.
+    let vhosts = if path.exists() && settings.vhosts == ["/"] { &[] } else { &*settings.vhosts };
+    let topology = Topology::open(Some(&path), shared.doorbells.len() as u16, vhosts, wake)?;
     let homes = topology.queues().into_iter().map(|queue| queue.log);
     if let Some(&log) = data_dir.missing_logs(homes)?.first() {
         return Err(DataError::MissingLog(data_dir.log_dir(log)));

@@ -150,6 +150,16 @@ impl Consumers {
         }
     }
 
+    /// Gives the deliveries that are held under the queue's timeout all of its new length.
+    pub fn restart_timeouts(&mut self, cx: &Context) {
+        let follows =
+            |(index, it): (_, &Consumer)| it.subscription.timeout_ms.is_none().then_some(index);
+        for index in self.all.iter().filter_map(follows).collect::<Vec<_>>() {
+            self.all[index].timeouts.clear();
+            self.start_timeout(index, cx);
+        }
+    }
+
     pub fn grant(&mut self, index: usize, grant: Grant) {
         let consumer = &mut self.all[index];
         consumer.with_credit(|credit| credit.grant(grant));

@@ -38,10 +38,10 @@ impl Queue {
         if self.consumers.count() == 0 {
             return;
         }
-        let ttl_ms = cx.definition.settings().message_ttl_ms;
+        let ttl = cx.definition.settings().ttl();
         let mut expired = 0;
         while let Some(lane) = self.ready.highest().filter(|lane| lane.front().is_some()) {
-            if lane.front_is_stale(ttl_ms, cx.now_ms()) {
+            if lane.front_is_stale(ttl, cx.now_ms()) {
                 if expired == STEP_MESSAGES {
                     break;
                 }
@@ -60,11 +60,11 @@ impl Queue {
 
     /// Answers the oldest get, unless the answer is not in memory yet.
     fn serve_getter(&mut self, cx: &mut Context) -> bool {
-        let ttl_ms = cx.definition.settings().message_ttl_ms;
+        let ttl = cx.definition.settings().ttl();
         let entry = match self.ready.highest() {
             Some(lane) if lane.front().is_none() => return false,
             // Expiry takes it, and then wakes the queue again.
-            Some(lane) if lane.front_has_expired(ttl_ms, cx.now_ms()) => return false,
+            Some(lane) if lane.front_has_expired(ttl, cx.now_ms()) => return false,
             lane => lane.map(|lane| lane.pop()),
         };
         let getter = self.getters.pop_front().expect("the caller saw one");
@@ -179,14 +179,14 @@ impl Queue {
     }
 
     fn requeue(&mut self, entry: Entry, cx: &Context) {
-        self.ready.lane(entry.lane).requeue(entry, cx.definition.settings().message_ttl_ms);
+        self.ready.lane(entry.lane).requeue(entry, cx.definition.settings().ttl());
     }
 
     /// Sets the message aside until its back-off is over, or its time to live.
     pub(super) fn retry(&mut self, message: &Message, returns: u32, cx: &mut Context) {
         let settings = cx.definition.settings();
         let wait_ms = settings.retry.as_ref().map_or(0, |retry| back_off_ms(retry, returns));
-        let deadline_ms = message.deadline_ms(settings.message_ttl_ms);
+        let deadline_ms = settings.ttl().deadline_ms(message);
         let due_ms = cx.now_ms().saturating_add(wait_ms).min(deadline_ms);
         self.extras().delayed.insert(due_ms, reissue(message, returns), cx);
     }

@@ -11,7 +11,7 @@ use super::lane::Lane;
 use super::{Queue, STEP_MESSAGES};
 use crate::message::{Envelope, Message};
 use crate::routing::delay_ms;
-use crate::topology::QueueRole;
+use crate::topology::{QueueRole, Ttl};
 use crate::value::Value;
 
 /// Shards stamp messages with slightly different times; that is no reason for a note.
@@ -30,14 +30,14 @@ impl Lane {
     }
 
     #[inline]
-    pub(super) fn front_has_expired(&self, ttl_ms: Option<u64>, now_ms: u64) -> bool {
-        self.front().is_some_and(|(_, message)| message.deadline_ms(ttl_ms) <= now_ms)
+    pub(super) fn front_has_expired(&self, ttl: Ttl, now_ms: u64) -> bool {
+        self.front().is_some_and(|(_, message)| ttl.deadline_ms(message) <= now_ms)
     }
 
     /// Every message is offered to consumers once, which is what a TTL of zero means.
     #[inline]
-    pub(super) fn front_is_stale(&self, ttl_ms: Option<u64>, now_ms: u64) -> bool {
-        self.front_has_expired(ttl_ms, now_ms)
+    pub(super) fn front_is_stale(&self, ttl: Ttl, now_ms: u64) -> bool {
+        self.front_has_expired(ttl, now_ms)
             && self.front().is_some_and(|(entry, _)| entry.key < self.expiry.fresh_from)
     }
 
@@ -49,8 +49,8 @@ impl Lane {
 
     /// Takes one of the watched messages, if it has expired.
     #[inline]
-    fn pop_expired(&mut self, ttl_ms: Option<u64>, now_ms: u64) -> Option<Entry> {
-        if self.front_has_expired(ttl_ms, now_ms) {
+    fn pop_expired(&mut self, ttl: Ttl, now_ms: u64) -> Option<Entry> {
+        if self.front_has_expired(ttl, now_ms) {
             return Some(self.pop());
         }
         while let Some(&(_, key)) = self.expiry.returned.first().filter(|at| at.0 <= now_ms) {
@@ -60,12 +60,12 @@ impl Lane {
             }
         }
         let (key, message) = self.hides_head().then(|| self.head_front())??;
-        (message.deadline_ms(ttl_ms) <= now_ms).then(|| self.remove(key))?
+        (ttl.deadline_ms(message) <= now_ms).then(|| self.remove(key))?
     }
 
     /// Notes the deadlines of the watched messages that are in memory. Returns the soonest.
     #[inline]
-    fn watch(&mut self, ttl_ms: Option<u64>, now_ms: u64) -> u64 {
+    fn watch(&mut self, ttl: Ttl, now_ms: u64) -> u64 {
         if self.is_empty() {
             return u64::MAX;
         }
@@ -74,10 +74,10 @@ impl Lane {
             *seen_ms = deadline_ms.unwrap_or(*seen_ms);
             if deadline_ms.is_some() || *seen_ms > now_ms { *seen_ms } else { u64::MAX }
         };
-        let front_ms = self.front().map(|(_, message)| message.deadline_ms(ttl_ms));
+        let front_ms = self.front().map(|(_, message)| ttl.deadline_ms(message));
         let mut wake_ms = see(front_ms, &mut self.expiry.front_deadline_ms);
         if self.hides_head() {
-            let head_ms = self.head_front().map(|(_, message)| message.deadline_ms(ttl_ms));
+            let head_ms = self.head_front().map(|(_, message)| ttl.deadline_ms(message));
             wake_ms = wake_ms.min(see(head_ms, &mut self.expiry.head_deadline_ms));
         }
         self.expiry.returned.first().map_or(wake_ms, |(deadline_ms, _)| wake_ms.min(*deadline_ms))
@@ -87,18 +87,18 @@ impl Lane {
 impl Queue {
     /// Expires messages at the front of each lane. Returns when to look again.
     pub(super) fn expire_fronts(&mut self, cx: &mut Context) -> u64 {
-        let (ttl_ms, now_ms) = (cx.definition.settings().message_ttl_ms, cx.now_ms());
+        let (ttl, now_ms) = (cx.definition.settings().ttl(), cx.now_ms());
         let (mut expired, mut wake_ms) = (Vec::new(), u64::MAX);
         for lane in self.ready.lanes() {
             lane.expiry.fresh_from = lane.next_key();
             while expired.len() < STEP_MESSAGES
-                && let Some(entry) = lane.pop_expired(ttl_ms, now_ms)
+                && let Some(entry) = lane.pop_expired(ttl, now_ms)
             {
                 expired.push(entry);
                 (lane.expiry.front_deadline_ms, lane.expiry.head_deadline_ms) = (0, 0);
                 lane.expiry.has_expired = true;
             }
-            wake_ms = wake_ms.min(lane.watch(ttl_ms, now_ms));
+            wake_ms = wake_ms.min(lane.watch(ttl, now_ms));
         }
         if !expired.is_empty() {
             // What was behind them may be deliverable now.
@@ -158,8 +158,8 @@ impl Queue {
     fn promote(&mut self, message: Message, cx: &mut Context) {
         if !matches!(cx.definition.role, QueueRole::Delay { .. }) {
             // One that has been offered before gets no second chance against its TTL.
-            let ttl_ms = cx.definition.settings().message_ttl_ms;
-            if message.is_redelivered() && message.deadline_ms(ttl_ms) <= cx.now_ms() {
+            let ttl = cx.definition.settings().ttl();
+            if message.is_redelivered() && ttl.deadline_ms(&message) <= cx.now_ms() {
                 self.record.count_death(Reason::Expired);
                 return self.dead_letter(&message, Reason::Expired, cx);
             }

@@ -14,6 +14,7 @@ use super::entry::{BOOKKEEPING_BYTES, Entry, Logged};
 use super::stretch::Stretch;
 use crate::message::Message;
 use crate::store::{RecoveredLane, Run, Stored, Tally};
+use crate::topology::Ttl;
 
 const MAX_READ_BYTES: usize = 1 << 20;
 /// What was just read is not paged out for this long. A consumer may first have to ask another
@@ -142,13 +143,13 @@ impl Lane {
     }
 
     /// Puts a delivered entry back in its old place.
-    pub fn requeue(&mut self, entry: Entry, ttl_ms: Option<u64>) {
+    pub fn requeue(&mut self, entry: Entry, ttl: Ttl) {
         self.tally += entry.tally();
         (self.expiry.front_deadline_ms, self.expiry.head_deadline_ms) = (0, 0);
         if self.expiry.returned.len() > 2 * self.returned.len() {
             self.expiry.returned.retain(|(_, key)| self.returned.contains_key(key));
         }
-        let deadline_ms = entry.message.as_ref().map(|message| message.deadline_ms(ttl_ms));
+        let deadline_ms = entry.message.as_ref().map(|message| ttl.deadline_ms(message));
         if let Some(deadline_ms) = deadline_ms.filter(|&deadline_ms| deadline_ms < u64::MAX) {
             self.expiry.returned.insert((deadline_ms, entry.key));
         }

@@ -132,6 +132,18 @@ impl Queue {
         wake_ms.min(self.abandoned_at_ms(cx))
     }
 
+    /// Follows a change from the `old` settings. Most need nothing, as they are read when used.
+    pub fn adapt(&mut self, old: &QueueSettings, cx: &Context) {
+        let new = cx.definition.settings();
+        self.is_overlong = new.overflow == Overflow::DropHead && exceeds(self.ready.tally(), new);
+        if new.expires_ms != old.expires_ms {
+            self.used_ms = cx.now_ms();
+        }
+        if new.consumer_timeout_ms != old.consumer_timeout_ms {
+            self.consumers.restart_timeouts(cx);
+        }
+    }
+
     /// When `x-expires` will have run out, if nothing uses the queue before then. It waits for
     /// dead letters, which a restart would not find in a queue that is deleted.
     pub fn abandoned_at_ms(&mut self, cx: &Context) -> u64 {
@@ -211,7 +223,7 @@ impl Queue {
         let priority = settings.rank(message.priority());
         let is_consumed = self.is_consumed(cx);
         let lane = self.ready.lane(priority.into());
-        let deadline_ms = message.deadline_ms(settings.message_ttl_ms);
+        let deadline_ms = settings.ttl().deadline_ms(&message);
         let is_out_of_turn =
             lane.note_deadline(deadline_ms) && (message.has_ttl() || message.returns() > 0);
         let (key, persistent) = (lane.next_key(), message.is_persistent());

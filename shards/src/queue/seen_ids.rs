@@ -12,6 +12,7 @@ use super::context::Context;
 use super::entry::{Logged, lanes};
 use crate::message::{Envelope, Message, Property};
 use crate::store::{Stored, Tally};
+use crate::topology::Deduplication;
 use crate::value::{Text, Value};
 
 /// Two halves, since a `u128`'s alignment would pad every sighting.
@@ -66,7 +67,9 @@ impl SeenIds {
 
     /// Forgets ids beyond the window's age or size. Returns when to come back for more.
     pub fn forget_old(&mut self, cx: &mut Context) -> u64 {
-        let Some(window) = &cx.definition.settings().deduplication else { return u64::MAX };
+        // Once a policy has ended deduplication, all are forgotten.
+        let none = Deduplication { window_ms: 0, max_ids: 0 };
+        let window = cx.definition.settings().deduplication.unwrap_or(none);
         while let Some(oldest) = self.sightings.front() {
             let end_ms = oldest.at_ms.saturating_add(window.window_ms);
             if end_ms > cx.now_ms() && self.sightings.len() <= window.max_ids as usize {

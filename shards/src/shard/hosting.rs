@@ -59,6 +59,15 @@ impl Shard {
         queue.recover(found, &mut cx)
     }
 
+    /// Puts a live queue under new settings.
+    pub(super) fn redefine(&mut self, definition: Arc<QueueEntry>) {
+        let id = definition.address.id;
+        let hosted = self.queues.get_mut(&id).expect("it was hosted when it was added");
+        let old = mem::replace(&mut hosted.definition, definition);
+        let (queue, cx) = self.touch(id).expect("it was just found");
+        queue.adapt(old.settings(), &cx);
+    }
+
     pub(super) fn unhost(&mut self, id: QueueId) {
         let hosted = self.queues.get_mut(&id).expect("it was hosted when it was added");
         hosted.is_removed = true;

@@ -187,6 +187,7 @@ impl Shard {
                         u64::from(definition.is_plain());
                     self.unhost(definition.address.id);
                 }
+                Update::QueueReplaced { new, .. } => self.redefine(new),
                 Update::Answered { ticket, result } => {
                     let (to, reply) = self.tickets.remove(ticket as usize);
                     let answered = |answer| reply.unwrap_or(Reply::Changed(answer));

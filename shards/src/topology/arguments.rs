@@ -18,7 +18,18 @@ pub(super) struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     pub fn invalid(self, name: &str, reason: impl Display) -> Refusal {
-        Refusal::precondition_failed(format!("invalid arg '{name}' for {}: {reason}", self.of))
+        let (name, of) = (self.spell(name), self.of);
+        let what = if of.is_policy() { "key" } else { "arg" };
+        Refusal::precondition_failed(format!("invalid {what} '{name}' for {of}: {reason}"))
+    }
+
+    /// A policy's key is the argument's name without `x-`.
+    pub fn spell(self, name: &str) -> &str {
+        name.strip_prefix("x-").filter(|_| self.of.is_policy()).unwrap_or(name)
+    }
+
+    pub fn get(self, name: &str) -> Option<&'a Value<'static>> {
+        self.table.get(self.spell(name))
     }
 
     pub fn read<T>(
@@ -27,7 +38,7 @@ impl<'a> Arguments<'a> {
         expected: impl Display,
         convert: impl FnOnce(&'a Value<'static>) -> Option<T>,
     ) -> Result<Option<T>, Refusal> {
-        let Some(value) = self.table.get(name) else { return Ok(None) };
+        let Some(value) = self.get(name) else { return Ok(None) };
         let refuse =
             || self.invalid(name, format_args!("expected {expected}, got {}", typed(value)));
         convert(value).map(Some).ok_or_else(refuse)

@@ -8,16 +8,22 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::entry::Change;
-use super::{Answer, lock};
+use super::{Answer, Verdict, lock};
 use crate::ids::ShardId;
 use crate::refusal::Refusal;
+
+type Shards = smallvec::SmallVec<[ShardId; 8]>;
 
 /// All that came of one request.
 pub(super) struct Outcome {
     pub changes: Vec<Change>,
-    pub submitter: ShardId,
-    pub ticket: u64,
-    pub result: Result<Answer, Refusal>,
+    pub asker: Asker,
+}
+
+/// Who waits, and for what news.
+pub(super) enum Asker {
+    Shard { shard: ShardId, ticket: u64, result: Result<Answer, Refusal> },
+    Operator { report: flume::Sender<Verdict>, verdict: Verdict },
 }
 
 pub(super) enum Notice {
@@ -48,16 +54,33 @@ impl Board {
         lock(&self.inboxes).iter().any(Option::is_some)
     }
 
-    pub fn publish(&self, outcomes: impl IntoIterator<Item = Outcome>) {
+    /// Returns the shards that have something to act on, each once.
+    pub fn publish(&self, outcomes: impl IntoIterator<Item = Outcome>) -> Shards {
+        let (mut concerned, mut reports) = (Shards::new(), Vec::new());
         let mut inboxes = lock(&self.inboxes);
-        for Outcome { changes, submitter, ticket, result } in outcomes {
+        for Outcome { changes, asker } in outcomes {
             for inbox in inboxes.iter_mut().flatten() {
                 inbox.extend(changes.iter().cloned().map(Notice::Change));
             }
-            let inbox = inboxes[submitter.index()].as_mut().expect("only a replica submits");
-            inbox.push_back(Notice::Answer { ticket, result });
+            match asker {
+                Asker::Shard { shard, ticket, result } => {
+                    let inbox = inboxes[shard.index()].as_mut().expect("only a replica submits");
+                    inbox.push_back(Notice::Answer { ticket, result });
+                    concerned.push(shard);
+                }
+                Asker::Operator { report, verdict } => {
+                    concerned.extend((0..).map(ShardId).take(inboxes.len()));
+                    reports.push((report, verdict));
+                }
+            }
         }
         self.version.fetch_add(1, Ordering::SeqCst);
+        drop(inboxes);
+        // An operator may have stopped waiting.
+        reports.into_iter().for_each(|(report, verdict)| _ = report.send(verdict));
+        concerned.sort_unstable();
+        concerned.dedup();
+        concerned
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Every entry of the topology, indexed so that no change has to scan. It knows no rules.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -8,22 +10,68 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::entry::{BindingEntry, Entry, VhostEntry};
-use super::names::QueueNames;
-use super::{ExchangeEntry, QueueEntry};
+use super::entry::{BindingEntry, End, Entry};
+use super::names::vhost_deleted;
+use super::{Document, ExchangeEntry, QueueEntry, VhostEntry};
 use crate::ids::{ConnectionId, LogId, QueueId, VhostId};
+use crate::refusal::Refusal;
+
+/// Orders queues by name, at one pointer each.
+pub(super) struct Named(pub Arc<QueueEntry>);
+
+impl Borrow<str> for Named {
+    fn borrow(&self) -> &str {
+        &self.0.name
+    }
+}
+
+impl Ord for Named {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.name.cmp(&other.0.name)
+    }
+}
+
+impl PartialOrd for Named {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Named {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.name == other.0.name
+    }
+}
+
+impl Eq for Named {}
 
 pub(super) struct Vhost {
     pub entry: Arc<VhostEntry>,
-    pub queues: QueueNames,
-    pub exchanges: HashMap<Arc<str>, Arc<ExchangeEntry>>,
+    /// Only the plain ones.
+    pub queues: BTreeSet<Named>,
+    pub exchanges: BTreeMap<Arc<str>, Arc<ExchangeEntry>>,
+}
+
+impl Vhost {
+    pub fn queue(&self, name: &str) -> Option<&Arc<QueueEntry>> {
+        self.queues.get(name).map(|named| &named.0)
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        self.queues.iter().map(|named| &named.0)
+    }
 }
 
 pub(super) struct Catalog {
     /// The highest id that a stored queue has had, even one that has been deleted since.
     pub newest_queue: u64,
     entries: BTreeMap<u64, Entry>,
-    vhosts: Vec<Vhost>,
+    vhosts: HashMap<VhostId, Vhost>,
+    vhost_ids: BTreeMap<String, VhostId>,
+    /// Above every virtual host that it has ever held.
+    pub unused_vhost: VhostId,
+    /// By kind and name.
+    documents: BTreeMap<String, BTreeMap<String, Arc<Document>>>,
     queues_per_shard: Vec<usize>,
     owned: BTreeSet<(ConnectionId, u64)>,
     /// By [`BindingEntry::identity`].
@@ -40,7 +88,10 @@ impl Catalog {
         Self {
             newest_queue: 0,
             entries: BTreeMap::new(),
-            vhosts: Vec::new(),
+            vhosts: HashMap::default(),
+            vhost_ids: BTreeMap::new(),
+            unused_vhost: VhostId(0),
+            documents: BTreeMap::new(),
             queues_per_shard: vec![0; shards.into()],
             owned: BTreeSet::new(),
             bindings: HashTable::new(),
@@ -71,12 +122,44 @@ impl Catalog {
         self.entries.get(&id)
     }
 
-    pub fn vhosts(&self) -> &[Vhost] {
-        &self.vhosts
+    /// By name.
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhost_ids.values().map(|id| &self.vhosts[id])
     }
 
-    pub fn vhost(&self, id: VhostId) -> &Vhost {
-        &self.vhosts[id.0 as usize]
+    pub fn vhost_id(&self, name: &str) -> Option<VhostId> {
+        self.vhost_ids.get(name).copied()
+    }
+
+    pub fn vhost(&self, id: VhostId) -> Result<&Vhost, Refusal> {
+        self.vhosts.get(&id).ok_or_else(vhost_deleted)
+    }
+
+    /// A virtual host's queues, exchanges and documents, some twice, and no holders.
+    pub fn contents(&self, id: VhostId) -> impl Iterator<Item = u64> {
+        let vhost = &self.vhosts[&id];
+        let owned = self.owned.iter().filter_map(|&(_, queue)| self.queue(QueueId(queue)));
+        let queues = vhost.queues().chain(owned.filter(move |queue| queue.vhost == id));
+        let documents = self.documents.values().flat_map(BTreeMap::values);
+        (queues.map(|queue| queue.address.id.0))
+            .chain(vhost.exchanges.values().map(|exchange| exchange.id))
+            .chain(documents.filter(move |it| it.vhost == Some(id)).map(|it| it.id))
+    }
+
+    pub fn documents<'a>(
+        &'a self,
+        kind: &str,
+    ) -> impl Iterator<Item = &'a Arc<Document>> + use<'a> {
+        self.documents.get(kind).map(BTreeMap::values).unwrap_or_default()
+    }
+
+    pub fn document(&self, kind: &str, name: &str) -> Option<&Arc<Document>> {
+        self.documents.get(kind)?.get(name)
+    }
+
+    pub fn binding(&self, id: u64) -> &Arc<BindingEntry> {
+        let Some(Entry::Binding(binding)) = self.get(id) else { panic!("{id} is no binding") };
+        binding
     }
 
     pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueEntry>> {
@@ -117,13 +200,20 @@ impl Catalog {
     pub fn insert(&mut self, entry: Entry) {
         let id = entry.id();
         match &entry {
-            Entry::Vhost(entry) => self.vhosts.push(Vhost {
-                entry: entry.clone(),
-                queues: QueueNames::default(),
-                exchanges: HashMap::default(),
-            }),
+            Entry::Vhost(entry) => {
+                let (queues, exchanges) = Default::default();
+                self.vhosts.insert(entry.vhost, Vhost { entry: entry.clone(), queues, exchanges });
+                self.vhost_ids.insert(entry.name.clone(), entry.vhost);
+                self.unused_vhost = self.unused_vhost.max(VhostId(entry.vhost.0 + 1));
+            }
+            Entry::Document(document) => {
+                let of_kind = self.documents.entry(document.kind.clone()).or_default();
+                of_kind.insert(document.name.clone(), document.clone());
+            }
             Entry::Queue(queue) => {
-                self.vhosts[queue.vhost.0 as usize].queues.insert(queue);
+                if queue.is_plain() {
+                    self.vhost_mut(queue.vhost).queues.insert(Named(queue.clone()));
+                }
                 self.queues_per_shard[queue.address.shard.index()] += 1;
                 self.owned.extend(queue.owner.map(|owner| (owner, id)));
                 if queue.is_stored() {
@@ -131,7 +221,7 @@ impl Catalog {
                 }
             }
             Entry::Exchange(exchange) => {
-                let exchanges = &mut self.vhosts[exchange.vhost.0 as usize].exchanges;
+                let exchanges = &mut self.vhost_mut(exchange.vhost).exchanges;
                 exchanges.insert(exchange.name.clone(), exchange.clone());
             }
             Entry::Binding(binding) => {
@@ -147,16 +237,25 @@ impl Catalog {
     pub fn remove(&mut self, id: u64) -> Option<Entry> {
         let entry = self.entries.remove(&id)?;
         match &entry {
-            Entry::Vhost(_) => unreachable!("no request removes a virtual host"),
+            Entry::Vhost(entry) => {
+                self.vhosts.remove(&entry.vhost);
+                self.vhost_ids.remove(&entry.name);
+            }
+            Entry::Document(document) => {
+                let of_kind = self.documents.get_mut(&document.kind);
+                of_kind.expect("every document is indexed").remove(&document.name);
+            }
             Entry::Queue(queue) => {
-                self.vhosts[queue.vhost.0 as usize].queues.remove(queue);
+                if queue.is_plain() {
+                    self.vhost_mut(queue.vhost).queues.remove(&*queue.name);
+                }
                 self.queues_per_shard[queue.address.shard.index()] -= 1;
                 if let Some(owner) = queue.owner {
                     self.owned.remove(&(owner, id));
                 }
             }
             Entry::Exchange(exchange) => {
-                self.vhosts[exchange.vhost.0 as usize].exchanges.remove(&exchange.name);
+                self.vhost_mut(exchange.vhost).exchanges.remove(&exchange.name);
             }
             Entry::Binding(binding) => {
                 let hash = self.hasher.hash_one(binding.identity());
@@ -167,6 +266,31 @@ impl Catalog {
             }
         }
         Some(entry)
+    }
+
+    /// Puts `new` in the place of the entry with its id, which it returns.
+    pub fn replace(&mut self, new: Entry) -> Entry {
+        let id = new.id();
+        if let Entry::Vhost(entry) = &new {
+            self.vhost_mut(entry.vhost).entry = entry.clone();
+            return self.entries.insert(id, new).expect("it replaces one");
+        }
+        let old = self.remove(id).expect("it replaces one");
+        // An exchange's bindings keep its old entry, of which they use only what cannot change.
+        if let Entry::Queue(queue) = &new {
+            for binding in self.bindings_to(id).collect::<Vec<_>>() {
+                if let Some(Entry::Binding(mut binding)) = self.remove(binding) {
+                    Arc::make_mut(&mut binding).destination = End::Queue(queue.clone());
+                    self.insert(Entry::Binding(binding));
+                }
+            }
+        }
+        self.insert(new);
+        old
+    }
+
+    fn vhost_mut(&mut self, id: VhostId) -> &mut Vhost {
+        self.vhosts.get_mut(&id).expect("an entry exists only while its virtual host does")
     }
 }
 

@@ -13,7 +13,7 @@ use super::definitions::{Definitions, DefinitionsError};
 use super::entry::Change;
 use crate::ids::ShardId;
 
-pub(super) type Wake = Box<dyn Fn(ShardId) + Send + Sync>;
+pub(super) type Wake = Arc<dyn Fn(ShardId) + Send + Sync>;
 
 enum Job {
     Publish(Outcome),
@@ -112,11 +112,9 @@ impl Worker {
             tracing::error!("stopping, because {error}");
             process::exit(1);
         }
-        let mut submitters: Vec<_> = group.iter().map(|outcome| outcome.submitter).collect();
-        self.board.publish(group.drain(..));
-        self.unpublished.fetch_sub(submitters.len(), Ordering::Release);
-        submitters.sort_unstable();
-        submitters.dedup();
-        submitters.into_iter().for_each(&self.wake);
+        let count = group.len();
+        let concerned = self.board.publish(group.drain(..));
+        self.unpublished.fetch_sub(count, Ordering::Release);
+        concerned.into_iter().for_each(&*self.wake);
     }
 }

@@ -174,7 +174,7 @@ fn write<'a>(
     let mut records = transaction.open_table(RECORDS)?;
     for change in changes {
         match change {
-            Change::Added(entry) => {
+            Change::Added(entry) | Change::Replaced { new: entry, .. } => {
                 let bytes = postcard::to_stdvec(&Record::of(entry))
                     .expect("every record has a stored form");
                 records.insert(entry.id(), &*bytes)?;

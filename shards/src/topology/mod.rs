@@ -5,16 +5,20 @@
 //!
 //! - A shard that polls after reading a socket sees everything that was answered before the read.
 //! - A durable change is published only once it is on disk, and nothing overtakes it.
-//! - No id is used twice, even across restarts.
+//! - No entry's id is used twice, even across restarts, and no virtual host's within a run.
 
 mod arguments;
+mod batch;
 mod board;
 mod catalog;
 mod committer;
 mod definitions;
+mod edit;
 mod entry;
 mod homes;
 mod names;
+mod operator;
+mod policy;
 mod record;
 mod registry;
 mod replica;
@@ -24,21 +28,29 @@ pub mod salvage;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod ttl;
+mod vhost;
+mod view;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::ids::{LogId, QueueId, ShardId};
 use crate::refusal::{Refusal, RefusalKind};
 pub use crate::routing::{HashedProperties, RouteMode, Routed, delay_ms};
-use board::{Board, Outcome};
+use board::{Asker, Board, Outcome};
 use catalog::Catalog;
-use committer::Committer;
+use committer::{Committer, Wake};
 use definitions::{Definitions, FIRST_ID};
 pub use definitions::{DefinitionsError, DefinitionsProblem};
-pub use entry::{ExchangeEntry, QueueEntry, QueueRole};
+pub use edit::{Applying, Document, Edit, Refused, Verdict};
+pub use entry::{BindingEntry, End, ExchangeEntry, QueueEntry, QueueRole};
 pub use homes::Homes;
 pub use names::{check_not_default, strip_line_breaks, unguessable_name};
+use operator::Gate;
+pub use policy::{ApplyTo, Policy, PolicyDeclaration, PolicyKind};
 use registry::{Origin, Registry};
 pub use replica::Replica;
 pub use request::{
@@ -47,16 +59,43 @@ pub use request::{
 };
 use router::Router;
 pub use settings::{Deduplication, Overflow, QueueSettings, Retry};
+pub use ttl::Ttl;
+pub use vhost::{Limit, VhostDetails, VhostEntry};
+use view::Directory;
+pub use view::View;
 
 #[derive(Clone)]
 pub struct Topology {
-    writer: Arc<Mutex<Writer>>,
+    shared: Arc<Shared>,
     board: Arc<Board>,
+}
+
+struct Shared {
+    /// Held by the one operator at work.
+    operator: Mutex<()>,
+    gate: Mutex<Gate>,
+    writer: Mutex<Writer>,
+    directory: RwLock<Directory>,
+    generation: AtomicU64,
+    wake: Wake,
+    /// When it opened. From there it counts as the shards do, whatever the system's clock is set to.
+    clock: (Instant, Duration),
 }
 
 struct Writer {
     registry: Registry,
     backing: Backing,
+}
+
+impl Writer {
+    fn check_open(&self) -> Result<(), Refusal> {
+        match self.backing {
+            Backing::Closed => {
+                Err(Refusal::new(RefusalKind::Internal, "the broker is shutting down"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 enum Backing {
@@ -79,33 +118,45 @@ impl Topology {
         let mut catalog = Catalog::new(shards);
         let opened = path.map(|path| Definitions::open(path, &mut catalog)).transpose()?;
         let mut registry = Registry::new(catalog, opened.as_ref().map_or(FIRST_ID, |(_, id)| *id));
-        vhosts.iter().for_each(|name| registry.ensure_vhost(name));
+        vhosts.iter().for_each(|name| _ = registry.ensure_vhost(name));
         let changes = registry.take_changes();
         let board = Arc::new(Board::new(shards));
+        let wake: Wake = Arc::new(wake);
         let backing = match opened {
             None => Backing::Memory,
             Some((definitions, _)) => {
                 definitions.commit(&changes)?;
-                Backing::Disk(Committer::start(definitions, board.clone(), Box::new(wake)))
+                Backing::Disk(Committer::start(definitions, board.clone(), wake.clone()))
             }
         };
-        Ok(Self { writer: Arc::new(Mutex::new(Writer { registry, backing })), board })
+        let mut directory = Directory::default();
+        registry.catalog().vhosts().for_each(|vhost| directory.put(&vhost.entry));
+        let shared = Shared {
+            operator: Mutex::new(()),
+            gate: Mutex::new(None),
+            writer: Mutex::new(Writer { registry, backing }),
+            directory: RwLock::new(directory),
+            generation: AtomicU64::new(0),
+            wake,
+            clock: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+        };
+        Ok(Self { shared: Arc::new(shared), board })
     }
 
     /// Every queue, the holders of delayed exchanges too, oldest first.
     pub fn queues(&self) -> Vec<Arc<QueueEntry>> {
-        lock(&self.writer).registry.catalog().queues().cloned().collect()
+        lock(&self.shared.writer).registry.catalog().queues().cloned().collect()
     }
 
     pub fn homes(&self) -> Homes {
-        Homes::of(lock(&self.writer).registry.catalog())
+        Homes::of(lock(&self.shared.writer).registry.catalog())
     }
 
     /// Makes the changes in the first virtual host, before there is a replica to ask for them.
     #[cfg(test)]
     pub(crate) fn preload(&self, requests: Vec<Request>) {
-        let registry = &mut lock(&self.writer).registry;
-        let origin = Origin { shard: ShardId(0), vhost: crate::ids::VhostId(0), connection: None };
+        let registry = &mut lock(&self.shared.writer).registry;
+        let origin = Origin { shard: None, vhost: crate::ids::VhostId(0), connection: None };
         requests.into_iter().for_each(|request| drop(registry.handle(origin, request).unwrap()));
         registry.take_changes();
     }
@@ -113,7 +164,7 @@ impl Topology {
     /// Moves queues to other logs, all or none, and waits for the disk. Only for start-up,
     /// before there is a replica.
     pub fn relocate(&self, moves: &[(QueueId, LogId)]) -> Result<(), DefinitionsError> {
-        let mut writer = lock(&self.writer);
+        let mut writer = lock(&self.shared.writer);
         assert!(!self.board.has_subscribers(), "queues are relocated before any replica exists");
         moves.iter().for_each(|&(queue, log)| writer.registry.relocate(queue, log));
         let changes = writer.registry.take_changes();
@@ -126,7 +177,7 @@ impl Topology {
 
     /// The one replica of `shard`. It holds everything so far, and gives no [`Update`] for that.
     pub fn replica(&self, shard: ShardId) -> Replica {
-        let writer = lock(&self.writer);
+        let writer = lock(&self.shared.writer);
         if let Backing::Disk(committer) = &writer.backing {
             // What is still on its way to disk would otherwise arrive a second time.
             committer.write(Vec::new()).expect("writing nothing cannot fail");
@@ -141,23 +192,35 @@ impl Topology {
 
     /// Waits for pending commits and closes the file. Later requests are refused.
     pub fn close(&self) {
-        lock(&self.writer).backing = Backing::Closed;
+        lock(&self.shared.writer).backing = Backing::Closed;
     }
 
     fn submit(&self, origin: Origin, request: Request, ticket: u64) {
-        let mut writer = lock(&self.writer);
-        let result = match writer.backing {
-            Backing::Closed => {
-                Err(Refusal::new(RefusalKind::Internal, "the broker is shutting down"))
-            }
-            _ => writer.registry.handle(origin, request),
-        };
+        match &mut *lock(&self.shared.gate) {
+            Some(waiting) => waiting.push((origin, request, ticket)),
+            None => self.judge(&mut lock(&self.shared.writer), origin, request, ticket),
+        }
+    }
+
+    fn judge(&self, writer: &mut Writer, origin: Origin, request: Request, ticket: u64) {
+        let result = writer.check_open().and_then(|()| writer.registry.handle(origin, request));
+        let shard = origin.shard.expect("only a shard submits");
         let changes = writer.registry.take_changes();
-        let outcome = Outcome { changes, submitter: origin.shard, ticket, result };
-        // Still under the lock, so that outcomes go out in the order that they were decided.
-        match &writer.backing {
-            Backing::Disk(committer) if committer.must_take(&outcome) => committer.take(outcome),
-            _ => self.board.publish([outcome]),
+        self.dispatch(writer, Outcome { changes, asker: Asker::Shard { shard, ticket, result } });
+    }
+
+    /// Under the writer's lock, so that outcomes go out in the order that they were decided.
+    fn dispatch(&self, writer: &Writer, outcome: Outcome) {
+        if !outcome.changes.is_empty() {
+            self.shared.generation.fetch_add(1, Ordering::Release);
+        }
+        match (&writer.backing, &outcome.asker) {
+            (Backing::Disk(committer), _) if committer.must_take(&outcome) => {
+                committer.take(outcome);
+            }
+            // The shard polls next, or is woken by the operator that judged for it.
+            (_, Asker::Shard { .. }) => drop(self.board.publish([outcome])),
+            _ => self.board.publish([outcome]).into_iter().for_each(&*self.shared.wake),
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::refusal::Refusal;
 /// For names and routing keys alike: what AMQP 0-9-1 and a message's envelope can hold.
 pub(super) const MAX_NAME_BYTES: usize = 255;
 pub(super) const RESERVED_PREFIX: &str = "amq.";
+pub(super) const SERVER_NAMED_PREFIX: &str = "amq.gen-";
 
 /// Removes CR and LF, as RabbitMQ does from names that are declared, bound or deleted.
 pub fn strip_line_breaks(name: &str) -> Cow<'_, str> {
@@ -36,6 +37,23 @@ pub(super) fn check_new_name(kind: &str, name: &str) -> Result<(), Refusal> {
         return Err(Refusal::access_refused(text));
     }
     check_length("name", name)
+}
+
+/// For the things that only operators name.
+pub(super) fn check_given_name(kind: &str, name: &str) -> Result<(), Refusal> {
+    if name.is_empty() {
+        return Err(Refusal::precondition_failed(format!("a {kind} needs a name")));
+    }
+    check_length("name", name)
+}
+
+pub(super) fn no_vhost(name: &str) -> Refusal {
+    Refusal::not_found(format!("no vhost '{name}'"))
+}
+
+#[cold]
+pub(super) fn vhost_deleted() -> Refusal {
+    Refusal::not_found("the virtual host has been deleted")
 }
 
 pub(super) fn check_length(what: &str, text: &str) -> Result<(), Refusal> {
@@ -69,6 +87,14 @@ impl<'a> Resource<'a> {
 
     pub fn exchange(name: &'a (impl AsRef<[u8]> + ?Sized), vhost: &'a str) -> Self {
         Self { kind: "exchange", name: name.as_ref(), vhost }
+    }
+
+    pub fn policy(name: &'a str, vhost: &'a str) -> Self {
+        Self { kind: "policy", name: name.as_ref(), vhost }
+    }
+
+    pub fn is_policy(self) -> bool {
+        self.kind == "policy"
     }
 
     #[cold]

@@ -1,14 +1,17 @@
 //! An entry's stored form. The order of variants and fields is the format.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::error::Error;
 
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
-use super::entry::{BindingEntry, End, Entry, Placement, VhostEntry};
+use super::entry::{BindingEntry, End, Entry, Placement};
+use super::ttl::TtlPeriod;
 use super::{
-    ExchangeDeclaration, ExchangeEntry, ExchangeKind, QueueDeclaration, QueueEntry, QueueRole,
+    Document, ExchangeDeclaration, ExchangeEntry, ExchangeKind, Limit, Policy, PolicyDeclaration,
+    QueueDeclaration, QueueEntry, QueueRole, VhostDetails, VhostEntry,
 };
 use crate::ids::{LogId, QueueId, VhostId};
 use crate::value::Table;
@@ -20,6 +23,9 @@ pub(super) enum Record<'a> {
     Vhost {
         vhost: VhostId,
         name: &'a str,
+        details: Cow<'a, VhostDetails>,
+        limits: Cow<'a, BTreeMap<Limit, i64>>,
+        policies: Vec<Cow<'a, PolicyDeclaration>>,
     },
     Queue {
         vhost: VhostId,
@@ -28,6 +34,7 @@ pub(super) enum Record<'a> {
         auto_delete: bool,
         role: QueueRole,
         arguments: Arguments<'a>,
+        earlier_ttls: Cow<'a, [TtlPeriod]>,
     },
     Exchange {
         vhost: VhostId,
@@ -44,12 +51,30 @@ pub(super) enum Record<'a> {
         key: &'a str,
         arguments: Arguments<'a>,
     },
+    Document {
+        kind: &'a str,
+        name: &'a str,
+        vhost: Option<VhostId>,
+        bytes: &'a [u8],
+    },
 }
 
 impl<'a> Record<'a> {
     pub fn of(entry: &'a Entry) -> Self {
         match entry {
-            Entry::Vhost(host) => Self::Vhost { vhost: host.vhost, name: &host.name },
+            Entry::Vhost(host) => Self::Vhost {
+                vhost: host.vhost,
+                name: &host.name,
+                details: Cow::Borrowed(&host.details),
+                limits: Cow::Borrowed(&host.limits),
+                policies: host.policies.values().map(|policy| Cow::Borrowed(&***policy)).collect(),
+            },
+            Entry::Document(document) => Self::Document {
+                kind: &document.kind,
+                name: &document.name,
+                vhost: document.vhost,
+                bytes: &document.bytes,
+            },
             Entry::Queue(queue) => Self::Queue {
                 vhost: queue.vhost,
                 name: &queue.name,
@@ -57,6 +82,7 @@ impl<'a> Record<'a> {
                 auto_delete: queue.auto_delete,
                 role: queue.role.clone(),
                 arguments: Cow::Borrowed(&queue.arguments),
+                earlier_ttls: Cow::Borrowed(&queue.settings().earlier_ttls),
             },
             Entry::Exchange(exchange) => Self::Exchange {
                 vhost: exchange.vhost,
@@ -79,17 +105,24 @@ impl<'a> Record<'a> {
     /// `catalog` holds the entries with lower ids.
     pub fn into_entry(self, id: u64, catalog: &Catalog) -> Result<Entry, Box<dyn Error>> {
         let host = |vhost: VhostId| {
-            let vhost = catalog.vhosts().get(vhost.0 as usize);
-            vhost.map(|vhost| &vhost.entry).ok_or("its virtual host is missing")
+            catalog.vhost(vhost).map(|vhost| &vhost.entry).or(Err("its virtual host is missing"))
         };
         Ok(match self {
-            Self::Vhost { vhost, name } => {
-                if vhost.0 as usize != catalog.vhosts().len() {
-                    return Err("an earlier virtual host is missing".into());
+            Self::Vhost { vhost, name, details, limits, policies } => {
+                let mut entry = VhostEntry::new(id, vhost, name.into(), details.into_owned());
+                entry.limits = limits.into_owned();
+                for policy in policies {
+                    let policy = Policy::new(name, policy.into_owned())?;
+                    entry.policies.insert((policy.kind, policy.name.clone()), policy.into());
                 }
-                Entry::Vhost(VhostEntry { id, vhost, name: name.into() }.into())
+                Entry::Vhost(entry.into())
             }
-            Self::Queue { vhost, name, log, auto_delete, role, arguments } => {
+            Self::Document { kind, name, vhost, bytes } => {
+                vhost.map(host).transpose()?;
+                let (kind, name, bytes) = (kind.into(), name.into(), bytes.into());
+                Entry::Document(Document { kind, name, vhost, bytes, id }.into())
+            }
+            Self::Queue { vhost, name, log, auto_delete, role, arguments, earlier_ttls } => {
                 let placement =
                     Placement { id: QueueId(id), log, shards: catalog.shards(), owner: None };
                 let (name, arguments) = (name.into(), arguments.into_owned());
@@ -100,7 +133,9 @@ impl<'a> Record<'a> {
                     auto_delete,
                     arguments,
                 };
-                Entry::Queue(QueueEntry::new(host(vhost)?, placement, role, declaration)?.into())
+                let mut queue = QueueEntry::new(host(vhost)?, placement, role, declaration)?;
+                queue.restore_ttls(&earlier_ttls);
+                Entry::Queue(queue.into())
             }
             Self::Exchange { vhost, name, kind, auto_delete, internal, holder, arguments } => {
                 if holder.is_some_and(|holder| catalog.queue(holder).is_none()) {

@@ -5,11 +5,13 @@
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::entry::{BindingEntry, Change, End, Entry, Placement, VhostEntry};
-use super::names::{self, RESERVED_PREFIX, Resource, check_not_default, strip_line_breaks};
+use super::entry::{BindingEntry, Change, End, Entry, Placement};
+use super::names::{
+    self, RESERVED_PREFIX, Resource, SERVER_NAMED_PREFIX, check_not_default, strip_line_breaks,
+};
 use super::{
-    Answer, Binding, Destination, ExchangeDeclaration, ExchangeEntry, ExchangeKind,
-    QueueDeclaration, QueueEntry, QueueRole, Request,
+    Answer, Binding, Destination, ExchangeDeclaration, ExchangeEntry, ExchangeKind, Limit,
+    QueueDeclaration, QueueEntry, QueueRole, Request, VhostDetails, VhostEntry,
 };
 use crate::ids::{ConnectionId, LogId, QueueAddress, QueueId, ShardId, VhostId};
 use crate::refusal::{Refusal, RefusalKind};
@@ -29,9 +31,16 @@ const BUILT_IN_EXCHANGES: [(&str, ExchangeKind); 6] = [
 /// Who asks.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
-    pub shard: ShardId,
+    /// `None` for an operator.
+    pub shard: Option<ShardId>,
     pub vhost: VhostId,
     pub connection: Option<ConnectionId>,
+}
+
+pub(super) struct Savepoint {
+    next_id: u64,
+    reserved_below: u64,
+    changes: usize,
 }
 
 pub(super) struct Registry {
@@ -58,12 +67,40 @@ impl Registry {
         std::mem::take(&mut self.changes)
     }
 
-    pub fn ensure_vhost(&mut self, name: &str) {
-        if self.catalog.vhosts().iter().any(|vhost| vhost.entry.name == name) {
-            return;
+    pub fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.next_id
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        let Self { next_id, reserved_below, .. } = *self;
+        Savepoint { next_id, reserved_below, changes: self.changes.len() }
+    }
+
+    /// Undoes the changes since `savepoint`, of which none has been taken.
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        (self.next_id, self.reserved_below) = (savepoint.next_id, savepoint.reserved_below);
+        for change in self.changes.split_off(savepoint.changes).into_iter().rev() {
+            match change {
+                Change::Added(entry) => drop(self.catalog.remove(entry.id())),
+                Change::Removed(entry) => self.catalog.insert(entry),
+                Change::Replaced { old, .. } => drop(self.catalog.replace(old)),
+                Change::IdsReserved(_) => {}
+            }
         }
-        let vhost = VhostId(self.catalog.vhosts().len() as u32);
-        let host = Arc::new(VhostEntry { id: self.next_id, vhost, name: name.into() });
+    }
+
+    pub fn ensure_vhost(&mut self, name: &str) -> VhostId {
+        let found = self.catalog.vhost_id(name);
+        found.unwrap_or_else(|| self.create_vhost(name.into(), VhostDetails::default()))
+    }
+
+    pub fn create_vhost(&mut self, name: String, details: VhostDetails) -> VhostId {
+        let host =
+            Arc::new(VhostEntry::new(self.next_id, self.catalog.unused_vhost, name, details));
         self.create(Entry::Vhost(host.clone()));
         for (name, kind) in BUILT_IN_EXCHANGES {
             let declaration = ExchangeDeclaration {
@@ -75,6 +112,7 @@ impl Registry {
             let exchange = ExchangeEntry::new(&host, self.next_id, None, declaration);
             self.create(Entry::Exchange(exchange.expect("it has no arguments").into()));
         }
+        host.vhost
     }
 
     /// Gives a queue another log, and with it perhaps another shard.
@@ -83,20 +121,18 @@ impl Registry {
         let mut queue = QueueEntry::clone(old);
         queue.log = log;
         queue.address = QueueAddress { shard: log.host(self.catalog.shards()), id };
-        let queue = Arc::new(queue);
-        self.catalog.remove(id.0);
-        self.add(Entry::Queue(queue.clone()));
-        // A stored binding names its queue by id, so only the copies in memory change.
-        for binding in self.catalog.bindings_to(id.0).collect::<Vec<_>>() {
-            if let Some(Entry::Binding(mut binding)) = self.catalog.remove(binding) {
-                Arc::make_mut(&mut binding).destination = End::Queue(queue.clone());
-                self.catalog.insert(Entry::Binding(binding));
-            }
+        let bindings = self.catalog.bindings_to(id.0);
+        let bindings: Vec<_> = bindings.map(|id| self.catalog.binding(id).clone()).collect();
+        self.replace(Entry::Queue(queue.into()));
+        // A router knows a binding's queue by its address.
+        for old in bindings {
+            let new = Entry::Binding(self.catalog.binding(old.id).clone());
+            self.changes.push(Change::Replaced { old: Entry::Binding(old), new });
         }
     }
 
-    /// Makes a plain durable queue, in the first virtual host, for an id that only a log knows.
-    pub fn adopt_queue(&mut self, id: QueueId, log: LogId, name: String) {
+    /// Makes a plain durable queue, for an id that only a log knows.
+    pub fn adopt_queue(&mut self, vhost: VhostId, id: QueueId, log: LogId, name: String) {
         assert!(self.catalog.get(id.0).is_none(), "an adopted id is free");
         self.next_id = self.next_id.max(id.0 + 1);
         if self.reserved_below < self.next_id {
@@ -105,7 +141,7 @@ impl Registry {
         }
         let placement = Placement { id, log, shards: self.catalog.shards(), owner: None };
         let declaration = QueueDeclaration { name, durable: true, ..Default::default() };
-        let host = &self.catalog.vhosts()[0].entry;
+        let host = &self.catalog.vhost(vhost).expect("the caller made sure of it").entry;
         let queue = QueueEntry::new(host, placement, QueueRole::Plain, declaration);
         self.add(Entry::Queue(queue.expect("it has no arguments").into()));
     }
@@ -126,7 +162,8 @@ impl Registry {
             }
             Request::DeleteQueue(id) => {
                 // A holder goes only with its exchange.
-                if self.catalog.queue(id).is_some_and(|queue| !queue.is_holder()) {
+                let queue = self.catalog.queue(id).filter(|queue| queue.vhost == origin.vhost);
+                if queue.is_some_and(|queue| !queue.is_holder()) {
                     self.delete(vec![id.0]);
                 }
             }
@@ -152,17 +189,29 @@ impl Registry {
         mut declaration: QueueDeclaration,
     ) -> Result<Answer, Refusal> {
         declaration.name = strip_line_breaks(&declaration.name).into();
-        names::check_new_name("queue", &declaration.name)?;
+        // An export has the shared queues that a broker named, and they must import.
+        if origin.shard.is_none() && declaration.name.starts_with(SERVER_NAMED_PREFIX) {
+            names::check_length("name", &declaration.name)?;
+        } else {
+            names::check_new_name("queue", &declaration.name)?;
+        }
+        let vhost = self.catalog.vhost(origin.vhost)?;
+        vhost.entry.complete(&mut declaration);
         let is_server_named = declaration.name.is_empty();
         if is_server_named {
-            declaration.name = names::unguessable_name("amq.gen-");
+            declaration.name = names::unguessable_name(SERVER_NAMED_PREFIX);
         }
-        if let Some(queue) =
-            self.catalog.vhost(origin.vhost).queues.get(declaration.name.as_bytes())
-        {
+        if let Some(queue) = vhost.queue(&declaration.name) {
             queue.check_owner(origin.connection)?;
             queue.check_equivalent(&declaration)?;
             return Ok(Answer::Queue { entry: queue.clone(), created: false });
+        }
+        let limit = vhost.entry.limit(Limit::MaxQueues);
+        if let Some(limit) = limit.filter(|&limit| vhost.queues.len() as u64 >= limit) {
+            return Err(Refusal::precondition_failed(format!(
+                "cannot declare queue '{}': queue limit in vhost '{}' ({limit}) is reached",
+                declaration.name, vhost.entry.name
+            )));
         }
         let queue = self.new_queue(origin, QueueRole::Plain, declaration)?;
         if is_server_named && queue.settings().quorum {
@@ -186,10 +235,11 @@ impl Registry {
             ));
         }
         let is_local = declaration.exclusive || declaration.auto_delete;
-        let log = if is_local { LogId(origin.shard.0) } else { self.catalog.emptiest_log() };
+        let local = origin.shard.filter(|_| is_local);
+        let log = local.map_or_else(|| self.catalog.emptiest_log(), |shard| LogId(shard.0));
         let placement =
             Placement { id: QueueId(self.next_id), log, shards: self.catalog.shards(), owner };
-        QueueEntry::new(&self.catalog.vhost(origin.vhost).entry, placement, role, declaration)
+        QueueEntry::new(&self.catalog.vhost(origin.vhost)?.entry, placement, role, declaration)
     }
 
     fn create_queue(&mut self, queue: QueueEntry) -> Answer {
@@ -205,7 +255,7 @@ impl Registry {
     ) -> Result<(), Refusal> {
         declaration.name = strip_line_breaks(&declaration.name).into();
         check_not_default(&declaration.name)?;
-        let vhost = self.catalog.vhost(origin.vhost);
+        let vhost = self.catalog.vhost(origin.vhost)?;
         if let Some(exchange) = vhost.exchanges.get(&*declaration.name) {
             return exchange.check_equivalent(&declaration);
         }
@@ -231,7 +281,7 @@ impl Registry {
         if_unused: bool,
     ) -> Result<(), Refusal> {
         check_not_default(name)?;
-        let vhost = self.catalog.vhost(origin.vhost);
+        let vhost = self.catalog.vhost(origin.vhost)?;
         let resource = Resource::exchange(name, &vhost.entry.name);
         if name.starts_with(RESERVED_PREFIX) {
             return Err(Refusal::access_refused(format!(
@@ -285,7 +335,7 @@ impl Registry {
 
     /// The entry that would take the next id.
     fn new_binding(&self, origin: Origin, binding: Binding) -> Result<BindingEntry, Refusal> {
-        let vhost = self.catalog.vhost(origin.vhost);
+        let vhost = self.catalog.vhost(origin.vhost)?;
         let exchange = |name: &str| {
             let missing = || Resource::exchange(name, &vhost.entry.name).not_found();
             vhost.exchanges.get(name).cloned().ok_or_else(missing)
@@ -301,12 +351,12 @@ impl Registry {
             }
             Destination::Queue(name) => {
                 let name = strip_line_breaks(name);
-                match vhost.queues.get(name.as_bytes()) {
-                    Some(queue) if queue.role == QueueRole::Plain => {
+                match vhost.queue(&name) {
+                    Some(queue) => {
                         queue.check_owner(origin.connection)?;
                         Ok(End::Queue(queue.clone()))
                     }
-                    _ => Err(Resource::queue(&*name, &vhost.entry.name).not_found()),
+                    None => Err(Resource::queue(&*name, &vhost.entry.name).not_found()),
                 }
             }
         };
@@ -325,7 +375,7 @@ impl Registry {
 
     /// Removes entries with their bindings, and whatever then has no reason to stay.
     /// A list instead of recursion lets a chain of auto-delete exchanges have any length.
-    fn delete(&mut self, mut doomed: Vec<u64>) {
+    pub fn delete(&mut self, mut doomed: Vec<u64>) {
         while let Some(id) = doomed.pop() {
             let bindings = self.catalog.bindings_from(id).chain(self.catalog.bindings_to(id));
             for id in bindings.chain([id]).collect::<Vec<_>>() {
@@ -339,7 +389,7 @@ impl Registry {
                     Entry::Exchange(exchange) => {
                         doomed.extend(exchange.holder.map(|holder| holder.0))
                     }
-                    Entry::Vhost(_) | Entry::Queue(_) => {}
+                    Entry::Vhost(_) | Entry::Queue(_) | Entry::Document(_) => {}
                 }
                 self.changes.push(Change::Removed(entry));
             }
@@ -347,13 +397,18 @@ impl Registry {
     }
 
     /// Adds an entry that bears the next id.
-    fn create(&mut self, entry: Entry) {
+    pub fn create(&mut self, entry: Entry) {
         assert_eq!(entry.id(), self.next_id, "ids are taken in turn");
         if self.next_id == self.reserved_below {
             self.reserve_ids();
         }
         self.next_id += 1;
         self.add(entry);
+    }
+
+    pub fn replace(&mut self, new: Entry) {
+        let old = self.catalog.replace(new.clone());
+        self.changes.push(Change::Replaced { old, new });
     }
 
     fn add(&mut self, entry: Entry) {

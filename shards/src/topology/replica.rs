@@ -7,7 +7,7 @@ use super::board::{Board, Notice};
 use super::entry::{Change, Entry};
 use super::registry::Origin;
 use super::router::Router;
-use super::{ExchangeEntry, QueueEntry, Request, Topology, Update};
+use super::{ExchangeEntry, QueueEntry, Request, Topology, Update, VhostEntry};
 use crate::ids::{ConnectionId, QueueAddress, ShardId, VhostId};
 use crate::refusal::Refusal;
 use crate::routing::{RouteMode, Routed, Subject};
@@ -38,7 +38,11 @@ impl Replica {
         request: Request,
         ticket: u64,
     ) {
-        self.topology.submit(Origin { shard: self.shard, vhost, connection }, request, ticket);
+        self.topology.submit(
+            Origin { shard: Some(self.shard), vhost, connection },
+            request,
+            ticket,
+        );
     }
 
     /// Applies what has been published, up to the next thing that this shard must act on.
@@ -63,8 +67,14 @@ impl Replica {
         self.router.vhost(name)
     }
 
+    /// `None` once it has been deleted.
+    pub fn vhost_entry(&self, vhost: VhostId) -> Option<&Arc<VhostEntry>> {
+        self.router.vhost_entry(vhost)
+    }
+
+    /// Empty once it has been deleted.
     pub fn vhost_name(&self, vhost: VhostId) -> &str {
-        self.router.vhost_name(vhost)
+        self.vhost_entry(vhost).map_or("", |entry| &entry.name)
     }
 
     pub fn queue(&self, vhost: VhostId, name: &[u8]) -> Result<&Arc<QueueEntry>, Refusal> {
@@ -120,6 +130,7 @@ impl Replica {
         match &change {
             Change::Added(entry) => self.router.add(entry),
             Change::Removed(entry) => self.router.remove(entry),
+            Change::Replaced { old, new } => self.router.replace(old, new),
             Change::IdsReserved(_) => {}
         }
         let is_here = |queue: &QueueEntry| queue.address.shard == self.shard;
@@ -129,6 +140,11 @@ impl Replica {
             }
             Change::Removed(Entry::Queue(queue)) if is_here(&queue) => {
                 Some(Update::QueueRemoved(queue))
+            }
+            Change::Replaced { old: Entry::Queue(old), new: Entry::Queue(new) }
+                if is_here(&old) || is_here(&new) =>
+            {
+                Some(Update::QueueReplaced { old, new })
             }
             _ => None,
         }

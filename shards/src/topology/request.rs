@@ -115,6 +115,11 @@ pub enum Update {
     /// Only for a queue on this shard, like `QueueRemoved`.
     QueueAdded(Arc<QueueEntry>),
     QueueRemoved(Arc<QueueEntry>),
+    /// The same queue, with other settings or at another address. For the shards of both.
+    QueueReplaced {
+        old: Arc<QueueEntry>,
+        new: Arc<QueueEntry>,
+    },
     /// Comes after the request's own changes.
     Answered {
         ticket: u64,

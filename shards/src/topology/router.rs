@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::entry::{BindingEntry, End, Entry, VhostEntry};
-use super::names::{QueueNames, Resource};
-use super::{ExchangeEntry, QueueEntry};
+use super::entry::{BindingEntry, End, Entry};
+use super::names::{QueueNames, Resource, vhost_deleted};
+use super::{ExchangeEntry, QueueEntry, VhostEntry};
 use crate::ids::{QueueAddress, QueueId, VhostId};
 use crate::refusal::Refusal;
 use crate::routing::{Found, Index, RouteMode, Routed, Rule, Scratch, Subject, Target, delay_ms};
@@ -59,9 +59,24 @@ impl Exchange {
 }
 
 #[derive(Default)]
+struct Vhosts(HashMap<VhostId, Vhost>);
+
+impl Vhosts {
+    /// A connection or a queue may outlive its virtual host for a moment.
+    #[inline]
+    fn get(&self, id: VhostId) -> Result<&Vhost, Refusal> {
+        self.0.get(&id).ok_or_else(vhost_deleted)
+    }
+
+    fn to_change(&mut self, id: VhostId) -> &mut Vhost {
+        self.0.get_mut(&id).expect("an entry changes only while its virtual host exists")
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Router {
     vhost_ids: HashMap<Box<str>, VhostId>,
-    vhosts: Vec<Vhost>,
+    vhosts: Vhosts,
     exchanges: Slab<Exchange>,
     holders: HashMap<QueueId, QueueAddress>,
     /// Counts the messages routed.
@@ -75,17 +90,17 @@ impl Router {
         self.vhost_ids.get(name).copied()
     }
 
-    pub fn vhost_name(&self, vhost: VhostId) -> &str {
-        &self.vhosts[vhost.0 as usize].entry.name
+    pub fn vhost_entry(&self, vhost: VhostId) -> Option<&Arc<VhostEntry>> {
+        Some(&self.vhosts.0.get(&vhost)?.entry)
     }
 
     pub fn queue(&self, vhost: VhostId, name: &[u8]) -> Result<&Arc<QueueEntry>, Refusal> {
-        let vhost = &self.vhosts[vhost.0 as usize];
+        let vhost = self.vhosts.get(vhost)?;
         vhost.queues.get(name).ok_or_else(|| Resource::queue(name, &vhost.entry.name).not_found())
     }
 
     pub fn exchange(&self, vhost: VhostId, name: &[u8]) -> Result<&Arc<ExchangeEntry>, Refusal> {
-        Ok(&self.exchanges[self.vhosts[vhost.0 as usize].exchange_slot(name)?].entry)
+        Ok(&self.exchanges[self.vhosts.get(vhost)?.exchange_slot(name)?].entry)
     }
 
     pub fn route(
@@ -97,7 +112,7 @@ impl Router {
         queues: &mut Vec<QueueAddress>,
     ) -> Result<Routed, Refusal> {
         self.pass += 1;
-        let vhost = &self.vhosts[vhost.0 as usize];
+        let vhost = self.vhosts.get(vhost)?;
         let mut found = Found::new(queues, &mut self.reached_exchanges, self.pass);
         if exchange.is_empty() {
             subject.for_each_key(|key| {
@@ -139,12 +154,14 @@ impl Router {
             Entry::Vhost(entry) => {
                 self.vhost_ids.insert(entry.name.as_str().into(), entry.vhost);
                 let (queues, exchanges) = Default::default();
-                self.vhosts.push(Vhost { entry: entry.clone(), queues, exchanges });
+                self.vhosts
+                    .0
+                    .insert(entry.vhost, Vhost { entry: entry.clone(), queues, exchanges });
             }
             Entry::Queue(queue) if queue.is_holder() => {
                 self.holders.insert(queue.address.id, queue.address);
             }
-            Entry::Queue(queue) => self.vhosts[queue.vhost.0 as usize].queues.insert(queue),
+            Entry::Queue(queue) => self.vhosts.to_change(queue.vhost).queues.insert(queue),
             Entry::Exchange(entry) => {
                 let slot = self.exchanges.insert(Exchange {
                     entry: entry.clone(),
@@ -152,7 +169,8 @@ impl Router {
                     holder: entry.holder.map(|holder| self.holders[&holder]),
                     visited_in: Cell::new(0),
                 });
-                self.vhosts[entry.vhost.0 as usize]
+                self.vhosts
+                    .to_change(entry.vhost)
                     .exchanges
                     .insert(entry.name.as_bytes().into(), slot);
             }
@@ -160,31 +178,50 @@ impl Router {
                 let (index, rule) = self.rule(binding);
                 index.bind(&rule);
             }
+            Entry::Document(_) => {}
         }
     }
 
     pub fn remove(&mut self, entry: &Entry) {
         match entry {
-            Entry::Vhost(_) => unreachable!("no request removes a virtual host"),
+            Entry::Vhost(entry) => {
+                self.vhost_ids.remove(entry.name.as_str());
+                self.vhosts.0.remove(&entry.vhost);
+            }
             Entry::Queue(queue) if queue.is_holder() => {
                 self.holders.remove(&queue.address.id);
             }
-            Entry::Queue(queue) => self.vhosts[queue.vhost.0 as usize].queues.remove(queue),
+            Entry::Queue(queue) => self.vhosts.to_change(queue.vhost).queues.remove(queue),
             Entry::Exchange(entry) => {
                 let slot =
-                    self.vhosts[entry.vhost.0 as usize].exchanges.remove(entry.name.as_bytes());
+                    self.vhosts.to_change(entry.vhost).exchanges.remove(entry.name.as_bytes());
                 self.exchanges.remove(slot.expect("the exchange was added"));
             }
             Entry::Binding(binding) => {
                 let (index, rule) = self.rule(binding);
                 index.unbind(&rule);
             }
+            Entry::Document(_) => {}
+        }
+    }
+
+    pub fn replace(&mut self, old: &Entry, new: &Entry) {
+        match new {
+            Entry::Vhost(entry) => self.vhosts.to_change(entry.vhost).entry = entry.clone(),
+            Entry::Exchange(entry) => {
+                let slot = self.vhosts.to_change(entry.vhost).exchanges[entry.name.as_bytes()];
+                self.exchanges[slot].entry = entry.clone();
+            }
+            _ => {
+                self.remove(old);
+                self.add(new);
+            }
         }
     }
 
     /// The index that a binding belongs in, and its form there.
     fn rule<'a>(&mut self, binding: &'a BindingEntry) -> (&mut Index, Rule<'a>) {
-        let slots = &self.vhosts[binding.source.vhost.0 as usize].exchanges;
+        let slots = &self.vhosts.to_change(binding.source.vhost).exchanges;
         let slot = |exchange: &ExchangeEntry| slots[exchange.name.as_bytes()];
         let (target, target_name) = match &binding.destination {
             End::Queue(queue) => (Target::Queue(queue.address), &*queue.name),

@@ -36,8 +36,7 @@ impl Contents {
 }
 
 /// Makes the file, which may be new, place each of `queues` in its log. One that it does not
-/// know becomes a plain durable queue of its first virtual host, named `recovered-` and its id.
-/// A new file gets `vhost` for that.
+/// know becomes a plain durable queue of `vhost`, named `recovered-` and its id.
 pub fn adopt_queues(
     path: &Path,
     vhost: &str,
@@ -46,20 +45,18 @@ pub fn adopt_queues(
     let mut catalog = Catalog::new(1);
     let (definitions, unused_id) = Definitions::open(path, &mut catalog)?;
     let mut registry = Registry::new(catalog, unused_id);
-    if registry.catalog().vhosts().is_empty() {
-        registry.ensure_vhost(vhost);
-    }
+    let vhost = registry.ensure_vhost(vhost);
     for &(id, log) in queues {
         if registry.catalog().queue(id).is_some() {
             registry.relocate(id, log);
             continue;
         }
-        let taken = &registry.catalog().vhosts()[0].queues;
+        let taken = &registry.catalog().vhost(vhost).expect("it was made sure of").queues;
         let mut name = format!("recovered-{}", id.0);
-        while taken.get(name.as_bytes()).is_some() {
+        while taken.contains(&*name) {
             name.push('+');
         }
-        registry.adopt_queue(id, log, name);
+        registry.adopt_queue(vhost, id, log, name);
     }
     definitions.commit(&registry.take_changes())?;
     definitions.close()

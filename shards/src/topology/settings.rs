@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::arguments::{Arguments, check_property, plain};
+use super::ttl::{Ttl, TtlPeriod};
 use crate::refusal::Refusal;
 use crate::value::{Table, Value};
 
@@ -72,7 +73,9 @@ pub struct Deduplication {
 /// Every duration is at most ten years.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueSettings {
+    /// For messages that come from now on; see [`Self::ttl`].
     pub message_ttl_ms: Option<u64>,
+    pub earlier_ttls: Box<[TtlPeriod]>,
     pub expires_ms: Option<u64>,
     pub max_length: Option<u64>,
     pub max_length_bytes: Option<u64>,
@@ -91,6 +94,11 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
+    #[inline]
+    pub fn ttl(&self) -> Ttl<'_> {
+        Ttl { current_ms: self.message_ttl_ms, earlier: &self.earlier_ttls }
+    }
+
     /// Which of the queue's priorities a message's counts as. A quorum queue has two.
     #[inline]
     pub(crate) fn rank(&self, priority: u8) -> u8 {
@@ -104,10 +112,16 @@ impl QueueSettings {
         check_supported(arguments, quorum)?;
         check_hints(arguments)?;
         check_needs(arguments, "x-dead-letter-routing-key", "x-dead-letter-exchange")?;
+        Self::read(arguments, quorum)
+    }
+
+    /// From a queue's arguments or a policy's keys.
+    pub(super) fn read(arguments: Arguments, quorum: bool) -> Result<Self, Refusal> {
         let delivery_limit = arguments.read("x-delivery-limit", "an integer", Value::as_integer)?;
         let consumer_timeout_ms = arguments.integer("x-consumer-timeout", 1..=MAX_COUNT)?;
         Ok(Self {
             message_ttl_ms: arguments.integer("x-message-ttl", 0..=MAX_DURATION_MS)?,
+            earlier_ttls: Box::default(),
             expires_ms: arguments.integer("x-expires", 1..=MAX_DURATION_MS)?,
             max_length: arguments.integer("x-max-length", 0..=MAX_COUNT)?,
             max_length_bytes: arguments.integer("x-max-length-bytes", 0..=MAX_COUNT)?,
@@ -135,10 +149,14 @@ pub(super) fn check_equivalent(current: Arguments, received: &Table) -> Result<(
     names.into_iter().flatten().try_for_each(|name| current.check_same(name, received))
 }
 
+/// Definitions exported from some RabbitMQ versions say "undefined" for the default.
+pub(super) fn names_a_type(arguments: &Table) -> bool {
+    arguments.get("x-queue-type").is_some_and(|name| name.as_string() != Some(b"undefined"))
+}
+
 fn queue_type(arguments: &Table) -> String {
-    // Definitions exported from some RabbitMQ versions say "undefined" for the default.
-    let given = arguments.get("x-queue-type").map(plain);
-    given.filter(|name| name != "undefined").unwrap_or_else(|| "classic".into())
+    let given = arguments.get("x-queue-type").filter(|_| names_a_type(arguments));
+    given.map_or_else(|| "classic".into(), plain)
 }
 
 fn is_quorum(arguments: Arguments) -> Result<bool, Refusal> {
@@ -163,21 +181,25 @@ fn check_supported(arguments: Arguments, quorum: bool) -> Result<(), Refusal> {
     } else {
         refuse_any(ON_QUORUM_QUEUES, "only a quorum queue takes it")?;
     }
-    for name in ["x-quorum-initial-group-size", "x-quorum-target-group-size"] {
-        let is_one = |value: &Value| value.as_integer().filter(|&size| size == 1);
-        arguments.read(name, "1, as queues are not replicated", is_one)?;
-    }
+    check_group_size(arguments, "x-quorum-initial-group-size")?;
+    check_group_size(arguments, "x-quorum-target-group-size")?;
     let is_off = |value: &Value| (*value == Value::Bool(false)).then_some(());
     arguments.read("x-message-deduplication", "x-deduplication-window instead", is_off)?;
     Ok(())
 }
 
+pub(super) fn check_group_size(arguments: Arguments, name: &str) -> Result<(), Refusal> {
+    let is_one = |value: &Value| value.as_integer().filter(|&size| size == 1);
+    arguments.read(name, "1, as queues are not replicated", is_one).map(drop)
+}
+
 /// These choose among RabbitMQ's mechanisms, where one of ours serves every choice.
-fn check_hints(arguments: Arguments) -> Result<(), Refusal> {
+pub(super) fn check_hints(arguments: Arguments) -> Result<(), Refusal> {
     arguments.one_of("x-queue-mode", &["default", "lazy"])?;
     arguments.integer("x-queue-version", 1..=2)?;
     let locators = ["client-local", "balanced", "random", "least-leaders", "min-masters"];
     arguments.one_of("x-queue-leader-locator", &locators)?;
+    arguments.one_of("queue-master-locator", &locators)?;
     arguments.one_of("x-dead-letter-strategy", &["at-most-once", "at-least-once"])?;
     arguments.integer("x-max-in-memory-length", 0..=MAX_COUNT)?;
     arguments.integer("x-max-in-memory-bytes", 0..=MAX_COUNT)?;
@@ -185,7 +207,8 @@ fn check_hints(arguments: Arguments) -> Result<(), Refusal> {
 }
 
 fn check_needs(arguments: Arguments, name: &str, needed: &str) -> Result<(), Refusal> {
-    if arguments.table.get(name).is_some() && arguments.table.get(needed).is_none() {
+    if arguments.get(name).is_some() && arguments.get(needed).is_none() {
+        let needed = arguments.spell(needed);
         return Err(arguments.invalid(name, format_args!("it needs '{needed}' too")));
     }
     Ok(())

@@ -92,11 +92,14 @@ impl Channel {
 
     pub(super) fn declare_queue(
         &mut self,
-        declaration: QueueDeclaration,
+        mut declaration: QueueDeclaration,
         passive: bool,
         no_wait: bool,
         scope: &mut Scope,
     ) -> Result {
+        if let Some(vhost) = scope.shard.topology().vhost_entry(scope.peer.vhost) {
+            vhost.complete(&mut declaration);
+        }
         let name = strip_line_breaks(&declaration.name);
         let found = scope.shard.topology().queue(scope.peer.vhost, name.as_bytes()).cloned();
         if name.strip_prefix(REPLY_TO).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

@@ -142,6 +142,7 @@ fn arguments_become_settings() {
         ("x-consumer-timeout", Value::I32(8)),
     ];
     let expected = QueueSettings {
+        earlier_ttls: Box::default(),
         message_ttl_ms: Some(1 << 33),
         expires_ms: Some(2),
         max_length: Some(0),

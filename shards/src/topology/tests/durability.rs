@@ -95,7 +95,7 @@ fn ids_are_reserved_before_they_are_used() {
     let mut registry = Registry::new(Catalog::new(1), FIRST_ID);
     registry.ensure_vhost("/");
     registry.skip_ids(registry::ID_BLOCK - 10);
-    let origin = Origin { shard: ShardId(0), vhost: VHOST, connection: None };
+    let origin = Origin { shard: None, vhost: VHOST, connection: None };
     for _ in 0..20 {
         registry.handle(origin, Request::DeclareQueue(QueueDeclaration::default())).unwrap();
     }
@@ -104,7 +104,7 @@ fn ids_are_reserved_before_they_are_used() {
         match change {
             entry::Change::IdsReserved(below) => reserved.push(below),
             entry::Change::Added(entry) => assert!(entry.id() < *reserved.last().unwrap()),
-            entry::Change::Removed(_) => unreachable!(),
+            _ => unreachable!(),
         }
     }
     assert_eq!(reserved.len(), 2);

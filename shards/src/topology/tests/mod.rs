@@ -50,6 +50,10 @@ impl Broker {
                     Update::QueueRemoved(queue) => {
                         assert!(self.hosted.remove(&queue.address).is_some())
                     }
+                    Update::QueueReplaced { old, new } => {
+                        assert!(self.hosted.remove(&old.address).is_some());
+                        self.hosted.insert(new.address, new);
+                    }
                     Update::Answered { ticket, result } => answers.push((ticket, result)),
                 }
             }
