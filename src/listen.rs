@@ -5,10 +5,14 @@
 //! which the kernel refuses while anyone else listens there, and only then offers to share it.
 
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use socket2::{Domain, Socket, Type};
+
+use crate::settings::{Listen, Service, Transport};
+use crate::tls::Tls;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -16,12 +20,14 @@ const BACKLOG: i32 = 65_535;
 /// listeners open. A restart waits that out.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 const RELEASE_POLL: Duration = Duration::from_millis(10);
+/// One thread for TLS handshakes and PROXY headers serves this many shards.
+const SHARDS_PER_GREETER: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {cause}; {} with {flag}", self.advice())]
+#[error("cannot listen on {address}: {cause}; {} with --{service}-listen", self.advice())]
 pub struct ListenError {
     address: SocketAddr,
-    flag: &'static str,
+    service: Service,
     cause: io::Error,
 }
 
@@ -35,24 +41,53 @@ impl ListenError {
     }
 }
 
-/// One listener for each shard, all on one port. The kernel spreads connections over them.
-pub fn bind_shards(address: SocketAddr, shards: usize) -> Result<Vec<TcpListener>, ListenError> {
-    let bind = || {
-        let first = claim(address)?;
-        first.set_reuse_port(true)?;
-        let mut listeners = vec![TcpListener::from(first)];
-        let bound = listeners[0].local_addr()?;
-        for _ in 1..shards {
-            listeners.push(listen(bound, true)?.into());
-        }
-        Ok(listeners)
-    };
-    bind().map_err(|cause| ListenError { address, flag: "--amqp-listen", cause })
+/// One address that the broker serves.
+pub struct Listener {
+    pub service: Service,
+    /// With the port that was picked, if the setting left that open.
+    pub address: SocketAddr,
+    pub is_proxied: bool,
+    pub tls: Option<Arc<Tls>>,
+    /// One for each thread that accepts. The kernel spreads connections over them.
+    pub sockets: Vec<TcpListener>,
 }
 
-pub fn bind_http(address: SocketAddr) -> Result<TcpListener, ListenError> {
-    let socket = claim(address);
-    socket.map(Socket::into).map_err(|cause| ListenError { address, flag: "--http-listen", cause })
+impl Listener {
+    /// Whether the shards accept its clients themselves, as nothing comes before AMQP.
+    pub fn is_direct(&self) -> bool {
+        self.service == Service::Amqp && !self.is_proxied
+    }
+}
+
+pub fn bind_all(
+    transport: &Transport,
+    tls: Option<&Arc<Tls>>,
+    shards: usize,
+) -> Result<Vec<Listener>, ListenError> {
+    let bind = |&Listen { service, address, is_proxied }| {
+        let tls = tls.filter(|_| service.has_tls()).cloned();
+        let mut listener = Listener { service, address, is_proxied, tls, sockets: Vec::new() };
+        let threads = match service.is_amqp() {
+            true if listener.is_direct() => shards,
+            true => shards.div_ceil(SHARDS_PER_GREETER),
+            false => 1,
+        };
+        (listener.address, listener.sockets) =
+            share(address, threads).map_err(|cause| ListenError { address, service, cause })?;
+        Ok(listener)
+    };
+    transport.listeners.iter().map(bind).collect()
+}
+
+fn share(address: SocketAddr, count: usize) -> io::Result<(SocketAddr, Vec<TcpListener>)> {
+    let first = claim(address)?;
+    first.set_reuse_port(count > 1)?;
+    let mut sockets = vec![TcpListener::from(first)];
+    let bound = sockets[0].local_addr()?;
+    for _ in 1..count {
+        sockets.push(listen(bound, true)?.into());
+    }
+    Ok((bound, sockets))
 }
 
 /// Listens on a port on which nobody else does.

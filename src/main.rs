@@ -7,9 +7,10 @@ use std::{env, io};
 
 use leveret::cli::{self, Invocation};
 use leveret::server::Server;
-use leveret::settings::Settings;
-use leveret::{host, http, listen, logging};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use leveret::settings::{Service, Settings};
+use leveret::tls::{Reloader, Tls};
+use leveret::{host, http, listen, logging, supervisor};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
@@ -51,10 +52,15 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
     let shards = settings.shard_cores.len();
 
     host::prepare(shards)?;
-    let amqp_listeners = listen::bind_shards(settings.amqp_listen, shards)?;
-    let http_listener = listen::bind_http(settings.http_listen)?;
-    let amqp = amqp_listeners[0].local_addr()?;
-    let http = http_listener.local_addr()?;
+    let tls = settings.transport.tls.as_ref().map(Tls::load).transpose()?;
+    let listeners = listen::bind_all(&settings.transport, tls.as_ref(), shards)?;
+    let mut settings = settings.clone();
+    for (listen, listener) in settings.transport.listeners.iter_mut().zip(&listeners) {
+        listen.address = listener.address;
+    }
+    let settings = &settings;
+    let (amqp_listeners, http_listeners) =
+        listeners.into_iter().partition(|it| it.service.is_amqp());
 
     let server = Server::start(settings, amqp_listeners)?;
     let api = http::Api {
@@ -63,28 +69,47 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
         remote: server.remote.clone(),
         stopping,
     };
-    http::start(http_listener, api)?;
+    http::start(http_listeners, api)?;
+    let certificates = tls.map(Tls::watch).transpose()?;
+    let address = |service| settings.transport.address(service).map(tracing::field::display);
     tracing::info!(
-        %amqp,
-        %http,
+        amqp = address(Service::Amqp),
+        amqps = address(Service::Amqps),
+        http = address(Service::Http),
+        https = address(Service::Https),
         shards,
         cores = ?settings.shard_cores,
         data_dir = ?settings.data_dir,
         version = env!("CARGO_PKG_VERSION"),
         "ready"
     );
+    supervisor::ready();
 
-    let signal = signals.forever().next().and_then(low_level::signal_name);
+    let signal = await_stop(&mut signals, certificates.as_ref());
+    supervisor::stopping();
     tracing::info!(signal, "stopping");
     server.stop()?;
     tracing::info!("stopped");
     Ok(())
 }
 
+/// Returns the name of the signal that stops the broker. Until then, SIGHUP reloads certificates.
+fn await_stop(signals: &mut Signals, certificates: Option<&Reloader>) -> Option<&'static str> {
+    for signal in signals.forever() {
+        match (signal, certificates) {
+            (SIGHUP, Some(certificates)) => certificates.reload(),
+            (SIGHUP, None) => tracing::info!("SIGHUP reloads TLS certificates, and there are none"),
+            _ => return low_level::signal_name(signal),
+        }
+    }
+    None
+}
+
 /// The first SIGTERM or SIGINT sets `stopping` and is queued; the second ends the process at once.
 fn catch_stop_signals(stopping: &Arc<AtomicBool>) -> io::Result<Signals> {
     const STOP_SIGNALS: [i32; 2] = [SIGTERM, SIGINT];
     let signals = Signals::new(STOP_SIGNALS)?;
+    signals.add_signal(SIGHUP)?;
     for signal in STOP_SIGNALS {
         // Handlers run in this order, so the exit sees the flag as the signal before left it.
         flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(stopping))?;

@@ -6,14 +6,16 @@
 
 mod cores;
 pub mod sources;
+mod transport;
 mod values;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgAction;
 
+use self::transport::TransportOptions;
+pub use self::transport::{ClientDemand, ClientName, Listen, Service, TlsSettings, Transport};
 use crate::host;
 use crate::logging::{LogFormat, LogLevel};
 use crate::product::Product;
@@ -23,8 +25,7 @@ pub const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub amqp_listen: SocketAddr,
-    pub http_listen: SocketAddr,
+    pub transport: Transport,
     pub data_dir: PathBuf,
     /// The core of each shard: from 1 to [`MAX_SHARDS`] entries. Shards may share a core.
     pub shard_cores: Vec<usize>,
@@ -57,15 +58,8 @@ pub enum BareAddress {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Where AMQP clients connect; port 0 picks a free one
-    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:5672")]
-    #[arg(value_parser = values::address)]
-    amqp_listen: SocketAddr,
-
-    /// Where HTTP is served; port 0 picks a free one
-    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:15672")]
-    #[arg(value_parser = values::address)]
-    http_listen: SocketAddr,
+    #[command(flatten)]
+    transport: TransportOptions,
 
     /// Where the broker keeps its data [default: leveret in the user's data folder]
     #[arg(long, value_name = "DIR", global = true)]
@@ -160,8 +154,7 @@ impl Options {
         self.vhosts.sort();
         self.vhosts.dedup();
         Ok(Settings {
-            amqp_listen: self.amqp_listen,
-            http_listen: self.http_listen,
+            transport: self.transport.resolve()?,
             data_dir: data_dir.ok_or(SettingsError::NoDataDir)?,
             shard_cores: cores::place_shards(self.shards, &self.cores, &usable)?,
             vhosts: self.vhosts,

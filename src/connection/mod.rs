@@ -22,6 +22,7 @@ pub use self::peer::{BATCH_BYTES, CHANNEL_MAX, FRAME_MAX, Limits, Peer, Scope, T
 use self::view::{ChannelView, ConsumerView, ProtocolView, SessionView};
 use crate::affinity::Affinity;
 use crate::output::Output;
+use crate::tls::TlsFacts;
 
 /// How often the driver calls [`Connection::tick`]. Timeouts count ticks and not time, so a
 /// broker that was paused does not blame its clients.
@@ -128,6 +129,15 @@ impl Connection {
             ticks_since_read: 0,
             ticks_since_write: 0,
         }
+    }
+
+    /// Call it before the first input.
+    pub fn set_transport(&mut self, local_address: SocketAddr, tls: Option<Box<TlsFacts>>) {
+        (self.peer.local_address, self.peer.tls) = (local_address, tls);
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.peer.address
     }
 
     pub fn id(&self) -> ConnectionId {

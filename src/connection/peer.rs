@@ -1,6 +1,6 @@
 //! What a connection's channels share: who the client is, its output, and its budgets.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use leveret_shards::command::{ChannelAddress, Command, ConsumerSlot};
@@ -18,6 +18,7 @@ use crate::access;
 use crate::affinity::Affinity;
 use crate::output::Output;
 use crate::product::Product;
+use crate::tls::TlsFacts;
 
 pub const FRAME_MAX: u32 = 128 << 10;
 pub const CHANNEL_MAX: u16 = 2047;
@@ -54,7 +55,11 @@ pub struct Traits {
 #[derive(Debug)]
 pub struct Peer {
     pub id: ConnectionId,
+    /// The client's own, even behind a proxy that sends a PROXY header.
     pub address: SocketAddr,
+    /// What the client connected to.
+    pub local_address: SocketAddr,
+    pub tls: Option<Box<TlsFacts>>,
     pub limits: Limits,
     pub user: &'static str,
     pub vhost: VhostId,
@@ -91,6 +96,8 @@ impl Peer {
         Self {
             id,
             address,
+            local_address: (Ipv4Addr::UNSPECIFIED, 0).into(),
+            tls: None,
             limits,
             user: "",
             vhost: VhostId(0),

@@ -17,6 +17,7 @@ use leveret_shards::value::Table;
 use super::{Connection, Peer};
 use crate::amqp091::codec::table;
 use crate::metered::Metered;
+use crate::tls::TlsFacts;
 
 figures! {
     pub struct Traffic {
@@ -74,6 +75,7 @@ pub struct ConnectionView {
     pub seen_ms: u64,
     pub address: SocketAddr,
     pub local_address: SocketAddr,
+    pub tls: Option<Box<TlsFacts>>,
     pub user: Box<str>,
     pub mechanism: &'static str,
     pub vhost: VhostId,
@@ -148,7 +150,8 @@ impl Connection {
             shard: shard.id(),
             seen_ms: shard.now_ms(),
             address: peer.address,
-            local_address: peer.address,
+            local_address: peer.local_address,
+            tls: peer.tls.clone(),
             user: peer.user.into(),
             mechanism: "PLAIN",
             vhost: peer.vhost,

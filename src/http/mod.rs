@@ -3,11 +3,11 @@
 pub mod error;
 pub mod json;
 pub mod listing;
+pub mod serve;
 
-use std::net::TcpListener;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, thread};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -18,6 +18,7 @@ use leveret_shards::topology::Topology;
 use serde_json::json;
 
 use self::error::ApiError;
+use crate::listen::Listener;
 use crate::server::Remote;
 use crate::settings::Settings;
 
@@ -33,17 +34,11 @@ pub struct Api {
     pub stopping: Arc<AtomicBool>,
 }
 
-/// Serves `listener` until the process ends. Call it once the shards serve, since the health
+/// Serves `listeners` until the process ends. Call it once the shards serve, since the health
 /// check passes from then until `stopping` is set.
-pub fn start(listener: TcpListener, api: Api) -> Result<(), HttpError> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let routes = routes().with_state(Arc::new(api));
-    thread::Builder::new().name("http".into()).spawn(move || {
-        let serving = axum::serve(listener, routes).into_future();
-        runtime.block_on(serving).expect("axum retries every failed accept");
-    })?;
-    Ok(())
+pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
+    let api = Arc::new(api);
+    Ok(serve::start(listeners, routes().with_state(api.clone()), &api.settings)?)
 }
 
 fn routes() -> Router<Arc<Api>> {

@@ -23,16 +23,20 @@ use slab::Slab;
 
 use super::Shared;
 use super::acceptor::Acceptor;
+use super::greeter::Greeted;
 use super::placement::Meter;
 use super::readiness::Readiness;
 use super::remote::{Job, Sessions, Visit};
 use super::socket::{self, Client, Socket};
 use crate::amqp10::Amqp10;
 use crate::amqp091::Amqp091;
-use crate::connection::{self, Connection, Disposition, Protocol};
+use crate::connection::{self, Connection, Disposition, Limits, Protocol};
+use crate::proxy::Ends;
+use crate::tls;
 
 /// Room for a whole frame of the largest size, and as much again.
 const READ_BYTES: usize = 256 << 10;
+const _: () = assert!(READ_BYTES >= connection::FRAME_MAX as usize + tls::Session::ROOM_BYTES);
 /// A turn stops reading after this much, so that others who have become ready are seen.
 const TURN_BYTES: usize = 512 << 10;
 /// How often writing may make room for more deliveries within one turn.
@@ -51,6 +55,7 @@ const STINT: Duration = Duration::from_micros(100);
 
 /// Rare requests to a shard.
 pub enum Control {
+    Admit(OwnedFd, Box<Greeted>),
     Adopt(OwnedFd, Box<Client>),
     Visit(Job),
     Stop,
@@ -71,8 +76,9 @@ pub struct EventLoop {
     workers: Workers,
     bell: flume::r#async::RecvStream<'static, ()>,
     inbox: flume::Receiver<Control>,
-    /// `None` once the broker stops.
+    /// `None` if every client comes through a greeter, and once the broker stops.
     acceptor: Option<Acceptor>,
+    is_stopping: bool,
     readiness: Arc<Readiness>,
     woken: Vec<usize>,
     sockets: Slab<Socket>,
@@ -80,7 +86,7 @@ pub struct EventLoop {
     sessions: Sessions,
     to_read: VecDeque<usize>,
     to_attend: Vec<usize>,
-    /// Every socket is read into this one buffer.
+    /// Every socket is read into this one buffer, and TLS records are made in it.
     buffer: Box<[u8]>,
     last_id: u64,
     next_sweep: Instant,
@@ -91,14 +97,14 @@ impl EventLoop {
     /// Serves until the broker stops, and returns the shard to be closed.
     pub async fn run(
         shard: Shard,
-        listener: TcpListener,
+        listener: Option<TcpListener>,
         bell: flume::Receiver<()>,
         inbox: flume::Receiver<Control>,
         shared: Arc<Shared>,
     ) -> Shard {
         let doorbell = shared.doorbells[shard.id().index()].clone();
         let readiness = Readiness::new(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
-        let acceptor = Acceptor::new(listener, readiness.waker(ACCEPTOR));
+        let acceptor = listener.map(|it| Acceptor::new(it, readiness.waker(ACCEPTOR))).transpose();
         let mut this = Self {
             workers: Workers::new(&format!("store-{}", shard.id().0), move || doorbell.ring()),
             last_id: u64::from(shard.id().0) << 48,
@@ -106,7 +112,8 @@ impl EventLoop {
             shared,
             bell: bell.into_stream(),
             inbox,
-            acceptor: Some(acceptor.unwrap_or_else(|error| fatal(&error))),
+            acceptor: acceptor.unwrap_or_else(|error| fatal(&error)),
+            is_stopping: false,
             readiness,
             woken: Vec::new(),
             sockets: Slab::new(),
@@ -182,7 +189,7 @@ impl EventLoop {
     }
 
     fn has_stopped(&mut self) -> bool {
-        self.acceptor.is_none()
+        self.is_stopping
             && self.shared.connections.load(Ordering::Acquire) == 0
             && self.shard.wind_down()
     }
@@ -197,16 +204,17 @@ impl EventLoop {
 
     fn obey(&mut self, control: Control) {
         match control {
+            Control::Admit(fd, greeted) => self.admit(socket::stream_of(fd), *greeted),
             Control::Adopt(fd, mut client) => {
                 self.shard.counters(client.connection.vhost()).connections_arrived += 1;
                 client.connection.arrive(&mut self.shard);
-                if self.acceptor.is_none() {
+                if self.is_stopping {
                     client.connection.stop(&mut self.shard);
                 }
-                self.add(|waker| Socket::adopt(fd, client, waker));
+                self.add(|waker| Socket::new(socket::stream_of(fd), client, waker));
             }
             // Once the shard has begun to wind down, nothing may give it new work.
-            Control::Visit(_) if self.acceptor.is_none() => {}
+            Control::Visit(_) if self.is_stopping => {}
             Control::Visit(job) => {
                 self.shard.refresh_topology();
                 let Self { shard, sockets, slots, sessions, .. } = self;
@@ -216,6 +224,7 @@ impl EventLoop {
             }
             Control::Stop => {
                 self.sessions = Sessions::default();
+                self.is_stopping = true;
                 self.acceptor.take().into_iter().for_each(Acceptor::close);
                 self.shard.begin_stop();
                 for slot in self.slots.values().copied().collect::<Vec<_>>() {
@@ -234,18 +243,27 @@ impl EventLoop {
     }
 
     fn welcome(&mut self, stream: TcpStream) {
-        // Either call fails only if the client has gone already.
-        let Ok(address) = stream.set_nodelay(true).and_then(|()| stream.peer_addr()) else {
-            return;
-        };
-        if address.ip().to_canonical().is_loopback() {
+        // These calls fail only if the client has gone already.
+        let ends = stream
+            .set_nodelay(true)
+            .and_then(|()| Ok(Ends { client: stream.peer_addr()?, local: stream.local_addr()? }));
+        let Ok(ends) = ends else { return };
+        let time_left = self.shared.limits.handshake_timeout;
+        self.admit(stream, Greeted { ends, time_left, tls: None, plaintext: Vec::new() });
+    }
+
+    fn admit(&mut self, stream: TcpStream, Greeted { ends, time_left, tls, plaintext }: Greeted) {
+        if ends.client.ip().to_canonical().is_loopback() {
             socket::forgo_pacing(&stream);
         }
         self.shared.connections.fetch_add(1, Ordering::AcqRel);
         self.last_id += 1;
-        let connection =
-            Connection::new(ConnectionId(self.last_id), address, self.shared.limits, protocol_for);
-        self.add(|waker| Socket::new(stream, Client::new(connection), waker));
+        let limits = Limits { handshake_timeout: time_left, ..self.shared.limits };
+        let mut connection =
+            Connection::new(ConnectionId(self.last_id), ends.client, limits, protocol_for);
+        let (session, facts) = tls.unzip();
+        connection.set_transport(ends.local, facts);
+        self.add(|waker| Socket::new(stream, Client::new(connection, session, plaintext), waker));
     }
 
     fn add(&mut self, socket: impl FnOnce(std::task::Waker) -> Socket) {
@@ -314,7 +332,7 @@ impl EventLoop {
         let Some(socket) = self.sockets.get_mut(slot) else { return };
         socket.is_listed_to_attend = false;
         if socket.can_write() {
-            socket.write(&mut self.shard);
+            socket.write(&mut self.buffer, &mut self.shard);
         }
         let Client { connection, residence, .. } = &mut *socket.client;
         let (here, now_ms) = (self.shard.id(), self.shard.now_ms());
@@ -329,6 +347,7 @@ impl EventLoop {
             Disposition::Finish => socket.finish(),
             Disposition::HangUp => return socket.close(),
             Disposition::Remove => {
+                socket.close();
                 self.shared.connections.fetch_sub(1, Ordering::AcqRel);
                 return drop(self.remove(slot));
             }

@@ -2,13 +2,14 @@
 
 mod acceptor;
 mod event_loop;
+mod greeter;
 mod placement;
 mod readiness;
 mod remote;
+mod secure;
 mod socket;
 
 use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::thread::{self, JoinHandle};
@@ -22,11 +23,13 @@ use leveret_shards::store::{DataDir, Disk, LogOptions, OsDisk};
 use leveret_shards::topology::Topology;
 
 use self::event_loop::{Control, EventLoop};
+use self::greeter::Greeters;
 use self::placement::Loads;
 pub use self::remote::{Remote, Session, Stopping, Visit};
 use crate::amqp10::convert::AnyProperties;
 use crate::connection::Limits;
 use crate::data_error::DataError;
+use crate::listen::Listener;
 use crate::settings::{BareAddress, Settings};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +38,8 @@ pub enum ServerError {
     Data(#[from] DataError),
     #[error("cannot start shard {shard}: {cause}")]
     Shard { shard: u16, cause: String },
+    #[error("cannot start a thread for handshakes: {0}; check the limits on threads and files")]
+    Greeter(io::Error),
 }
 
 /// Milliseconds since 1970, which keep rising evenly even if the system's clock is set.
@@ -78,6 +83,7 @@ impl Shared {
 pub struct Server {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<Result<(), ServerError>>>,
+    greeters: Greeters,
     pub topology: Topology,
     pub remote: Remote,
     /// Holds the lock on the data.
@@ -85,8 +91,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// Opens the data and starts a shard for each listener. Returns once all of them serve.
-    pub fn start(settings: &Settings, listeners: Vec<TcpListener>) -> Result<Self, ServerError> {
+    /// Opens the data and starts the shards. Returns once all of them serve the AMQP `listeners`.
+    pub fn start(settings: &Settings, listeners: Vec<Listener>) -> Result<Self, ServerError> {
+        let (direct, greeted): (Vec<_>, Vec<_>) =
+            listeners.into_iter().partition(Listener::is_direct);
+        let mut sockets = direct.into_iter().flat_map(|listener| listener.sockets);
+        let listeners: Vec<_> = settings.shard_cores.iter().map(|_| sockets.next()).collect();
         let data_dir = DataDir::open(&settings.data_dir).map_err(DataError::from)?;
         let (doorbells, bells): (Vec<_>, Vec<_>) =
             listeners.iter().map(|_| Doorbell::new()).unzip();
@@ -130,7 +140,9 @@ impl Server {
         for (shard, failure) in reports.iter().take(threads.len()) {
             failure.map_or(Ok(()), |cause| Err(ServerError::Shard { shard, cause }))?;
         }
+        let greeters = Greeters::start(greeted, settings, &shared).map_err(ServerError::Greeter)?;
         Ok(Self {
+            greeters,
             remote: Remote::new(shared.clone()),
             shared,
             threads,
@@ -141,6 +153,8 @@ impl Server {
 
     /// Closes every client, and leaves the data ready for a quick start.
     pub fn stop(self) -> Result<(), ServerError> {
+        // First, so that no client is sent to a shard that has ended.
+        drop(self.greeters);
         for shard in (0..).map(ShardId).take(self.threads.len()) {
             self.shared.send(shard, Control::Stop);
         }

@@ -10,12 +10,14 @@ use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use leveret_shards::shard::Shard;
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 use smallvec::SmallVec;
 use socket2::SockRef;
 
 use super::placement::Residence;
+use super::secure;
 use crate::connection::Connection;
+use crate::tls::Session;
 
 /// The most that one socket writes in one go, so that a huge message does not stall the shard.
 const WRITE_BYTES: usize = 1 << 20;
@@ -26,6 +28,7 @@ const WRITE_SLICES: usize = 128;
 pub struct Client {
     pub connection: Connection,
     pub residence: Residence,
+    tls: Option<Box<Session>>,
     /// What was read and not taken yet. An idle client has none.
     leftover: Vec<u8>,
     /// Whether the leftover was refused, rather than being too short to act on.
@@ -33,9 +36,15 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(connection: Connection) -> Box<Self> {
-        let residence = Residence::default();
-        Box::new(Self { connection, residence, leftover: Vec::new(), has_deferred: false })
+    /// `leftover` is what the client has sent already.
+    pub fn new(connection: Connection, tls: Option<Box<Session>>, leftover: Vec<u8>) -> Box<Self> {
+        let (residence, has_deferred) = (Residence::default(), !leftover.is_empty());
+        Box::new(Self { connection, residence, tls, leftover, has_deferred })
+    }
+
+    fn has_output(&mut self) -> bool {
+        !self.connection.output().is_empty()
+            || self.tls.as_ref().is_some_and(|tls| !tls.backlog().is_empty())
     }
 }
 
@@ -67,12 +76,6 @@ impl Socket {
         }
     }
 
-    /// Takes over a socket that another shard gave up.
-    pub fn adopt(fd: OwnedFd, client: Box<Client>, waker: Waker) -> Self {
-        // SAFETY: `fd` is a connected TCP socket, and its ownership passes to the stream.
-        Self::new(unsafe { TcpStream::from_raw_fd(fd.into_raw_fd()) }, client, waker)
-    }
-
     /// A handle for another shard to adopt. glommio has no way to give up its own.
     pub fn duplicate(&self) -> io::Result<OwnedFd> {
         borrow_fd(self.stream.as_ref().ok_or(io::ErrorKind::NotConnected)?).try_clone_to_owned()
@@ -87,7 +90,7 @@ impl Socket {
     }
 
     pub fn can_write(&mut self) -> bool {
-        self.may_write && !self.client.connection.output().is_empty()
+        self.may_write && self.client.has_output()
     }
 
     /// Reads once into the shard's buffer, and feeds the connection. Returns how much it fed.
@@ -99,7 +102,12 @@ impl Socket {
         let mut filled = self.client.leftover.len();
         buffer[..filled].copy_from_slice(&self.client.leftover);
         if !self.client.has_deferred {
-            match receive(stream, &mut buffer[filled..], &self.waker) {
+            let (Client { connection, tls, .. }, room) = (&mut *self.client, &mut buffer[filled..]);
+            let received = match tls {
+                None => receive(stream, room, &self.waker),
+                Some(tls) => secure::receive(stream, tls, connection, room, &self.waker),
+            };
+            match received {
                 Poll::Pending => {
                     self.may_read = false;
                     return 0;
@@ -119,10 +127,21 @@ impl Socket {
         filled
     }
 
-    /// Writes once.
-    pub fn write(&mut self, shard: &mut Shard) {
+    /// Writes once. TLS works in the shard's buffer.
+    pub fn write(&mut self, buffer: &mut [u8], shard: &mut Shard) {
         let Some(stream) = &mut self.stream else { return };
-        let connection = &mut self.client.connection;
+        let Client { connection, tls, .. } = &mut *self.client;
+        if let Some(tls) = tls {
+            match secure::write(stream, tls, connection, buffer, &self.waker, shard) {
+                Poll::Pending => return self.may_write = false,
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(_)) => {
+                    tls.mute();
+                    connection.mute();
+                }
+            }
+            return connection.wrote(shard);
+        }
         let mut budget = WRITE_BYTES as isize;
         let within_budget = |slice: &io::IoSlice| {
             budget -= slice.len() as isize;
@@ -152,7 +171,12 @@ impl Socket {
 
     /// Tells the client that nothing more will come, once the output is written.
     pub fn finish(&mut self) {
-        if !self.is_shut_down && self.client.connection.output().is_empty() {
+        if self.is_shut_down || self.client.has_output() {
+            return;
+        }
+        // With TLS, that is more output.
+        self.client.tls.iter_mut().for_each(|tls| tls.close());
+        if !self.client.has_output() {
             self.is_shut_down = true;
             // It fails only if the client has gone already.
             let _ = self
@@ -163,13 +187,24 @@ impl Socket {
     }
 
     pub fn close(&mut self) {
-        self.stream = None;
+        if let (Some(stream), Some(tls)) = (self.stream.take(), &mut self.client.tls) {
+            // A client that has no room for its last records is not waited for.
+            tls.close();
+            let _ = rustix::net::send(borrow_fd(&stream), tls.backlog(), SendFlags::DONTWAIT);
+            tls.mute();
+        }
     }
+}
+
+/// Takes over a socket from another thread.
+pub fn stream_of(fd: OwnedFd) -> TcpStream {
+    // SAFETY: `fd` is a connected TCP socket, and its ownership passes to the stream.
+    unsafe { TcpStream::from_raw_fd(fd.into_raw_fd()) }
 }
 
 /// glommio's own read starts to poll the socket after each short read. Then every write of a
 /// busy client costs an interrupt, so it is asked only once the socket is dry.
-fn receive(stream: &mut TcpStream, room: &mut [u8], waker: &Waker) -> Poll<io::Result<usize>> {
+pub fn receive(stream: &mut TcpStream, room: &mut [u8], waker: &Waker) -> Poll<io::Result<usize>> {
     match rustix::net::recv(borrow_fd(stream), &mut *room, RecvFlags::DONTWAIT) {
         Err(Errno::AGAIN) => Pin::new(stream).poll_read(&mut Context::from_waker(waker), room),
         result => Poll::Ready(result.map(|(count, _)| count).map_err(Into::into)),

@@ -38,3 +38,4 @@ mod stopping;
 mod stress;
 mod support;
 mod transactions;
+mod transport;

@@ -1,7 +1,7 @@
 //! AMQP 1.0, through fe2o3-amqp and through a bare socket.
 
 mod addresses;
-mod client;
+pub mod client;
 mod connections;
 mod conversion;
 mod flow;

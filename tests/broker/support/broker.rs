@@ -134,7 +134,8 @@ fn read_log(home: &Path) -> String {
 }
 
 fn addresses(ready: &Value) -> (SocketAddr, SocketAddr) {
-    let address = |name| ready[name].as_str().unwrap().parse().unwrap();
+    // Nothing can be reached on port 0, which stands for a listener that is off.
+    let address = |name| ready[name].as_str().unwrap_or("127.0.0.1:0").parse().unwrap();
     (address("amqp"), address("http"))
 }
 

@@ -94,7 +94,7 @@ impl Wire {
         Self::greet_shard(broker, shard).0.log_in(131_072, 0)
     }
 
-    fn log_in(mut self, frame_max: u32, heartbeat: u16) -> Self {
+    pub fn log_in(mut self, frame_max: u32, heartbeat: u16) -> Self {
         self.tune(frame_max, heartbeat);
         self.call::<connection::OpenOk>(0, open("/"));
         self.open_channel(1);

@@ -1,0 +1,7 @@
+//! What comes before AMQP and HTTP: TLS, the PROXY protocol, and the limits on HTTP's sockets.
+
+mod certificates;
+mod http;
+mod proxy;
+mod secured;
+mod tls;
