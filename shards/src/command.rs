@@ -133,6 +133,16 @@ pub enum Command {
         slot: ConsumerSlot,
         count: u16,
     },
+    /// [`Reply::Page`]. With `hold`, no message leaves the queue until [`Command::Remove`].
+    /// Only one holder at a time may ask for that.
+    Browse {
+        from: Mark,
+        hold: bool,
+    },
+    /// [`Reply::Done`]. Removes ready messages of the page that was held, and ends the hold.
+    Remove(Vec<Sighting>),
+    /// [`Reply::Done`], once the queue is on this shard. Not while it is held.
+    Relocate(ShardId),
 }
 
 impl Command {
@@ -175,9 +185,41 @@ impl Delivery {
     }
 }
 
+/// A waiting message's place in its queue, for as long as it waits there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mark {
+    pub lane: u16,
+    pub key: u64,
+}
+
+impl Mark {
+    /// Before every message.
+    pub const START: Self = Self { lane: u8::MAX as u16, key: 0 };
+
+    /// Whether the message waits for a delay or a retry, and is not ready.
+    pub fn is_delayed(self) -> bool {
+        self.lane > Self::START.lane
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub mark: Mark,
+    pub message: Message,
+    pub redelivered: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub sightings: Vec<Sighting>,
+    /// Where to go on, unless the queue's end has been reached.
+    pub next: Option<Mark>,
+}
+
 #[derive(Debug)]
 pub enum Reply {
     Done,
+    Page(Page),
     Status {
         messages: u64,
         consumers: u32,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use slab::Slab;
 
@@ -117,6 +117,7 @@ fn assemble(topology: &Topology, journals: Vec<Vec<Journal>>, config: Config) ->
         doorbells: config.doorbells,
         disk_alarms: AtomicUsize::new(0),
         running: AtomicUsize::new(count),
+        is_relocating: AtomicBool::new(false),
     });
     let build = |(id, (mesh, journals))| {
         let services = Services {

@@ -71,7 +71,10 @@ impl Connection {
 
     /// Begins a move to another shard, unless the connection is busy with something else.
     pub fn begin_move(&mut self, to: ShardId, shard: &mut Shard) {
-        if self.peer.input == Input::Frames && self.peer.errand.is_none() {
+        if self.peer.input == Input::Frames
+            && self.peer.errand.is_none()
+            && !shard.is_holding_mail()
+        {
             self.peer.errand = Some(Errand::new(Goal::Move(to)));
             self.proceed(shard);
         }

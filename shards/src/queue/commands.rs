@@ -8,6 +8,7 @@ use super::consumers::Consumers;
 use super::context::Context;
 use super::dispatch::Return;
 use crate::command::{ChannelAddress, Command, ConsumerSlot, Notice, Outcome, Reply, Subscription};
+use crate::ids::ShardId;
 use crate::refusal::Refusal;
 use crate::store::Tally;
 use crate::topology::Overflow;
@@ -32,6 +33,7 @@ pub(crate) enum Sequel {
     ReplyAfterCommit,
     /// Delete the queue, and then reply.
     Delete(Reply),
+    Relocate(ShardId),
 }
 
 impl Queue {
@@ -106,9 +108,17 @@ impl Queue {
                 self.adjust(from, slot, |consumer| consumer.window_bytes += i64::from(bytes));
                 Sequel::Nothing
             }
+            Command::Browse { from: mark, hold } => match self.browse(from, mark, hold, cx) {
+                Some(page) => Sequel::Reply(Reply::Page(page)),
+                None => Sequel::Nothing,
+            },
+            Command::Remove(sightings) => Sequel::Reply(self.remove_seen(sightings, cx)),
+            Command::Relocate(shard) => Sequel::Relocate(shard),
             Command::Lend { slot, count } => {
                 self.adjust(from, slot, |c| (c.credit, c.wanting) = (count, false));
-                self.dispatch(cx);
+                if !self.is_held(cx) {
+                    self.dispatch(cx);
+                }
                 self.adjust(from, slot, |consumer| consumer.credit = 0);
                 cx.services.notify(from, Notice::Repaid { count });
                 Sequel::Nothing
@@ -127,7 +137,7 @@ impl Queue {
         }
         self.consumers.held().for_each(|entry| drop(cx.take_message(entry)));
         self.consumers = Consumers::default();
-        self.deleting = true;
+        (self.deleting, self.held_until_ms) = (true, 0);
         self.purge(cx);
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use slab::Slab;
 
+use super::browse::PageRead;
 use super::entry::{Entry, Logged};
 use crate::command::{ChannelAddress, Event, Notice, Reply};
 use crate::ids::QueueId;
@@ -39,6 +40,10 @@ pub(crate) enum Purpose {
     Errand {
         number: u64,
     },
+    /// For someone who browses.
+    Page(Box<PageRead>),
+    /// For the copy that the queue's next shard gets.
+    Relocation,
 }
 
 #[derive(Debug)]

@@ -25,6 +25,15 @@ pub(super) enum Errand {
     Nothing,
 }
 
+impl Errand {
+    fn entry(&self) -> Option<&Entry> {
+        match self {
+            Self::Finish { entry, .. } | Self::Annotate { entry, .. } => Some(entry),
+            Self::Nothing => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
     Die(Reason),
@@ -60,16 +69,15 @@ impl Errands {
         self.list.push_back((errand, read));
     }
 
+    pub fn resident_bytes(&self) -> usize {
+        self.list.iter().filter_map(|(errand, _)| errand.entry()).map(Entry::resident_bytes).sum()
+    }
+
     pub fn start_reads(&mut self, cx: &mut Context) {
         let window = self.list.iter_mut().take(MAX_READS).zip(self.first_number..);
         for ((errand, read), number) in window.filter(|((_, read), _)| matches!(read, Read::Needed))
         {
-            let (lane, key) = match errand {
-                Errand::Finish { entry, .. } | Errand::Annotate { entry, .. } => {
-                    (entry.lane, entry.key)
-                }
-                Errand::Nothing => continue,
-            };
+            let Some(&Entry { lane, key, .. }) = errand.entry() else { continue };
             *read = Read::UnderWay;
             cx.read(lane, key..key + 1, 0, Purpose::Errand { number });
         }

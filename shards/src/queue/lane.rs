@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
+use super::browse::Part;
 use super::context::{Context, Purpose};
 use super::entry::{BOOKKEEPING_BYTES, Entry, Logged};
 use super::stretch::Stretch;
@@ -172,6 +173,15 @@ impl Lane {
         self.paged_keys().contains(&key)
     }
 
+    /// The first of its four parts that may have something from `key` on.
+    pub(super) fn part_from(&self, key: u64) -> Option<Part<'_>> {
+        let paged = self.paged_keys();
+        Part::of(self.returned.range(key..).map(|(_, entry)| entry))
+            .or_else(|| Part::of(self.head.entries_from(key)))
+            .or_else(|| Part::paged(paged.start.max(key)..paged.end))
+            .or_else(|| Part::of(self.tail.entries_from(key)))
+    }
+
     /// Takes an entry out of the middle, if it is there and is not paged.
     pub fn remove(&mut self, key: u64) -> Option<Entry> {
         let entry = self.returned.remove(&key);
@@ -287,6 +297,12 @@ impl Lane {
     /// Keys below this have been delivered, or may have been.
     pub fn delivered_below(&self) -> u64 {
         self.head.first().map_or(self.cursor, |entry| entry.key).max(self.delivered_below)
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.head.bytes
+            + self.tail.bytes
+            + self.returned.values().map(Entry::resident_bytes).sum::<usize>()
     }
 
     /// Gives back the room that an earlier peak left.

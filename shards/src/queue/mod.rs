@@ -3,6 +3,7 @@
 //! Publishes and commands only change state. [`Queue::advance`] then does whatever has
 //! become possible, in bounded steps, so that work is batched and no queue stalls its shard.
 
+mod browse;
 mod commands;
 mod consumer;
 mod consumers;
@@ -26,7 +27,7 @@ use std::collections::VecDeque;
 use self::commands::Getter;
 pub(crate) use self::commands::Sequel;
 use self::consumers::Consumers;
-pub(crate) use self::context::{Context, Memory, Services};
+pub(crate) use self::context::{Context, Memory, Purpose, Services};
 use self::death::Reason;
 pub(crate) use self::death::cycle_queues;
 pub(crate) use self::entry::Entry;
@@ -62,6 +63,8 @@ pub(crate) struct Queue {
     is_evicted: bool,
     /// Messages over the length limit wait to be read and dropped, and must not be delivered.
     is_overlong: bool,
+    /// Until then no message leaves it, because an operator is moving some, or all of it.
+    pub held_until_ms: u64,
     /// Set from the decision to delete it until it leaves the topology.
     pub deleting: bool,
     pub record: Record,
@@ -121,6 +124,9 @@ impl Queue {
 
     /// Does what has become possible. Returns when it next has something to do by itself.
     pub fn advance(&mut self, cx: &mut Context) -> u64 {
+        if self.is_held(cx) {
+            return self.held_until_ms;
+        }
         let mut wake_ms = self.advance_schedules(cx);
         self.requeue_overdue(cx);
         self.dispatch(cx);
@@ -237,7 +243,7 @@ impl Queue {
     fn makes_room_for(&mut self, message: &Message, cx: &mut Context) -> bool {
         let added = Tally { count: 1, body_bytes: message.body().len() as u64 };
         let settings = cx.definition.settings();
-        if exceeds(self.ready.tally() + added, settings) {
+        if exceeds(self.ready.tally() + added, settings) && !self.is_held(cx) {
             self.dispatch(cx);
             self.expire_fronts(cx);
         }

@@ -31,6 +31,10 @@ impl Overdue {
         self.waiting.len() >= MAX_KEYS
     }
 
+    pub fn is_reading(&self) -> bool {
+        self.reads > 0
+    }
+
     pub fn push(&mut self, lane: u16, key: u64) {
         self.waiting.insert((lane, key));
     }

@@ -67,6 +67,9 @@ impl Queue {
             (Purpose::Schedule { lane }, run) => self.extras().deadlines.finish_read(lane, run, cx),
             (Purpose::Overdue { lane, keys }, run) => self.finish_overdue_read(lane, keys, run, cx),
             (Purpose::Errand { number }, run) => self.extras().errands.finish_read(number, run),
+            (Purpose::Page(_) | Purpose::Relocation, _) => {
+                unreachable!("the shard finishes this read")
+            }
         }
     }
 
@@ -80,6 +83,17 @@ impl Queue {
             extras.delayed.page_out(cx);
             extras.deadlines.page_out(cx);
         }
+    }
+
+    /// What its messages count for in the memory budget.
+    pub fn resident_bytes(&mut self) -> usize {
+        let held: usize = self.consumers.held().map(|entry| entry.resident_bytes()).sum();
+        let ready: usize = self.ready.lanes().map(|lane| lane.resident_bytes()).sum();
+        let aside = self.extras.as_ref().map_or(0, |it| {
+            let schedules = it.delayed.resident_bytes() + it.deadlines.resident_bytes();
+            it.outgoing.resident_bytes() + schedules + it.errands.resident_bytes()
+        });
+        held + ready + aside
     }
 
     /// Gives back the room that an earlier peak left.

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::browse;
 use super::context::{Context, Purpose};
 use super::entry::Entry;
 use crate::message::Message;
@@ -52,6 +53,10 @@ impl Schedule {
         self.parts.iter().map(Part::len).sum()
     }
 
+    pub fn resident_bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.near_bytes).sum()
+    }
+
     pub fn insert(&mut self, due_ms: u64, message: Message, cx: &mut Context) {
         if self.parts.last().is_none_or(|part| part.counter == COUNTER_END) {
             let is_free = |lane: &u16| self.parts.iter().all(|part| part.lane != *lane);
@@ -78,6 +83,22 @@ impl Schedule {
         cx.settle(part.lane, part.floor..key + 1, entry.durable_tally());
         part.floor = key + 1;
         cx.take_message(&mut entry)
+    }
+
+    /// The first lane from `first_lane` on that may have something from `key_in` it on.
+    pub(super) fn part_from(
+        &self,
+        first_lane: u16,
+        key_in: impl Fn(u16) -> u64,
+    ) -> Option<(u16, browse::Part<'_>)> {
+        let parts = self.parts.iter().filter(|part| part.lane >= first_lane && part.len() > 0);
+        let found = parts.filter_map(|part| {
+            let (key, horizon) = (key_in(part.lane), part.horizon);
+            let near = part.near.range(key.min(horizon)..horizon).map(|(_, entry)| entry);
+            let far = || browse::Part::paged(key.max(horizon)..u64::MAX);
+            Some((part.lane, browse::Part::of(near).or_else(far)?))
+        });
+        found.min_by_key(|(lane, _)| *lane)
     }
 
     /// Reads ahead and drops empty lanes. Returns when there will be more to do.

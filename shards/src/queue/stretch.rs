@@ -30,6 +30,11 @@ impl Stretch {
         Some(entry)
     }
 
+    pub fn entries_from(&self, key: u64) -> impl Iterator<Item = &Entry> {
+        let at = self.entries.partition_point(|entry| entry.key < key);
+        self.entries.range(at..).filter(|entry| entry.message.is_some())
+    }
+
     /// Leaves a gap, since closing it would move all that lies to one side.
     pub fn remove(&mut self, key: u64) -> Option<Entry> {
         let at = self.entries.binary_search_by_key(&key, |entry| entry.key).ok()?;

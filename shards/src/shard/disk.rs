@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use super::{Journal, Packet, Shard};
 use crate::ids::{LogId, QueueId, ShardId};
-use crate::store::{Done, Job, Outcome, Position, StoreError};
+use crate::queue::Purpose;
+use crate::store::{Done, Job, Log, Outcome, Position, Run, StoreError};
 
 /// How much one round of paging out aims to free, and may leave waiting for the disk.
 const PAGE_OUT_BYTES: usize = 32 << 20;
@@ -29,8 +30,7 @@ impl Shard {
     }
 
     pub fn complete(&mut self, log: LogId, done: Done) {
-        let journal = self.journal_index(log);
-        self.journals[journal].log().complete(done);
+        self.log(log).complete(done);
     }
 
     /// Acts on what the logs have done. An error means that nothing more can be made safe.
@@ -40,10 +40,7 @@ impl Shard {
                 match outcome {
                     Outcome::Failed(error) => return Err(error),
                     Outcome::Read { ticket, result } => {
-                        let (id, purpose) = self.services.reads.remove(ticket as usize);
-                        if let Some((queue, mut cx)) = self.touch(id) {
-                            queue.finish_read(purpose, result, &mut cx);
-                        }
+                        self.finish_read(ticket, result);
                     }
                 }
             }
@@ -100,12 +97,29 @@ impl Shard {
         usize::from(log.0) / self.common.doorbells.len()
     }
 
+    pub(super) fn log(&mut self, id: LogId) -> &mut Log {
+        let journal = self.journal_index(id);
+        self.journals[journal].log()
+    }
+
     pub(super) fn logs_are_idle(&mut self) -> bool {
         self.journals.iter_mut().all(|journal| journal.log().is_idle())
     }
 
     pub(super) fn tick_logs(&mut self) {
         self.journals.iter_mut().for_each(|journal| journal.log().tick(self.services.now_ms));
+    }
+
+    fn finish_read(&mut self, ticket: u64, result: Result<Run, StoreError>) {
+        match self.services.reads.remove(ticket as usize) {
+            (_, Purpose::Page(page)) => page.finish(result, &mut self.services),
+            (_, Purpose::Relocation) => self.finish_relocation_read(result),
+            (id, purpose) => {
+                if let Some((queue, mut cx)) = self.touch(id) {
+                    queue.finish_read(purpose, result, &mut cx);
+                }
+            }
+        }
     }
 
     /// On every turn, since publishers can fill much of the reserve within one tick.

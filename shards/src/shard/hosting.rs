@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Packet, Shard};
+use super::{Packet, Shard, Ticket};
 use crate::command::{ChannelAddress, Command, Event, Notice, Reply};
-use crate::ids::QueueId;
+use crate::ids::{LogId, QueueId};
 use crate::publisher::{Batch, Parcel, Receipt, Sender};
 use crate::queue::{Context, Queue, Sequel};
 use crate::store::{RecoveredLane, StoreError};
@@ -20,7 +20,7 @@ const UNWRITTEN_BYTES: usize = 8 << 20;
 pub(super) struct Hosted {
     pub definition: Arc<QueueEntry>,
     pub queue: Queue,
-    journal: usize,
+    pub journal: usize,
     has_logged: bool,
     is_dirty: bool,
     is_used: bool,
@@ -59,17 +59,36 @@ impl Shard {
         queue.recover(found, &mut cx)
     }
 
+    /// Takes a queue off the shard as it is.
+    pub(super) fn evict(&mut self, id: QueueId) -> Box<Hosted> {
+        let mut hosted = self.queues.remove(&id).expect("only a hosted queue leaves");
+        self.timers.remove(&(mem::replace(&mut hosted.wake_ms, u64::MAX), id));
+        (hosted.is_dirty, hosted.is_used, hosted.is_unreported) = (false, false, false);
+        hosted
+    }
+
+    /// Takes on a queue that was evicted. No shard acted on changes to its definition meanwhile.
+    pub(super) fn adopt(&mut self, mut hosted: Box<Hosted>, log: LogId) {
+        let (id, old) = (hosted.definition.address.id, hosted.definition.clone());
+        (hosted.journal, hosted.queue.held_until_ms) = (self.journal_index(log), 0);
+        self.queues.insert(id, hosted);
+        match self.replica.queue(old.vhost, old.name.as_bytes()) {
+            Ok(current) if current.address.id == id => self.redefine(current.clone()),
+            _ => self.unhost(id),
+        }
+    }
+
     /// Puts a live queue under new settings.
     pub(super) fn redefine(&mut self, definition: Arc<QueueEntry>) {
         let id = definition.address.id;
-        let hosted = self.queues.get_mut(&id).expect("it was hosted when it was added");
+        let Some(hosted) = self.queues.get_mut(&id) else { return };
         let old = mem::replace(&mut hosted.definition, definition);
         let (queue, cx) = self.touch(id).expect("it was just found");
         queue.adapt(old.settings(), &cx);
     }
 
     pub(super) fn unhost(&mut self, id: QueueId) {
-        let hosted = self.queues.get_mut(&id).expect("it was hosted when it was added");
+        let Some(hosted) = self.queues.get_mut(&id) else { return };
         hosted.is_removed = true;
         self.changes.note(hosted);
         let (queue, mut cx) = self.touch(id).expect("it was just found");
@@ -142,6 +161,7 @@ impl Shard {
                 let event = Event { to: from, notice: Notice::Reply(Reply::Done) };
                 self.send_after_commit(&[log], from.shard, Packet::Event(event));
             }
+            Sequel::Relocate(to) => self.begin_relocation(id, from, to),
             Sequel::Delete(reply) => self.delete(id, Some(from), reply),
         }
     }
@@ -250,7 +270,8 @@ impl Shard {
     fn delete(&mut self, id: QueueId, from: Option<ChannelAddress>, reply: Reply) {
         let hosted = self.queues.get_mut(&id).expect("only a hosted queue asks for this");
         hosted.queue.deleting = true;
-        let ticket = self.tickets.insert((from, Some(reply))) as u64;
+        let ticket = from.map_or(Ticket::Nobody, |from| Ticket::Channel(from, Some(reply)));
+        let ticket = self.tickets.insert(ticket) as u64;
         self.replica.submit(hosted.definition.vhost, None, Request::DeleteQueue(id), ticket);
         self.refresh_topology();
     }

@@ -9,25 +9,29 @@
 //!
 //! The shard owns every operation in progress, so a connection that vanishes strands nothing.
 
+mod detours;
 mod disk;
 mod hosting;
 mod journal;
 mod outbound;
+mod relocation;
 mod reports;
 mod transfer;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 use slab::Slab;
 
+use self::detours::Detours;
 use self::disk::Waiter;
 use self::hosting::Hosted;
 pub(crate) use self::journal::Journal;
 use self::outbound::Outbound;
 pub use self::outbound::Route;
+use self::relocation::{Order, Relocation};
 use self::reports::Changes;
 use self::transfer::Transfer;
 use crate::command::{ChannelAddress, Command, Event, Reply};
@@ -60,6 +64,12 @@ pub(crate) enum Packet {
     Event(Event),
     /// Answered once all that was sent before it has been done.
     Fence(ChannelAddress),
+    /// A step in a queue's move, and its answer.
+    Order {
+        leader: ShardId,
+        order: Box<Order>,
+    },
+    Obeyed,
 }
 
 /// The little that all shards share. None of it is written while messages flow.
@@ -70,10 +80,17 @@ pub(crate) struct Common {
     pub disk_alarms: AtomicUsize,
     /// How many shards have yet to finish their part of a stop.
     pub running: AtomicUsize,
+    /// Whether a queue is moving between shards.
+    pub is_relocating: AtomicBool,
 }
 
-/// Who waits for a change of topology, and the reply if it is not the topology's own.
-type Ticket = (Option<ChannelAddress>, Option<Reply>);
+/// Who waits for a change of topology.
+enum Ticket {
+    /// With the reply, if it is not the topology's own.
+    Channel(ChannelAddress, Option<Reply>),
+    Relocation,
+    Nobody,
+}
 
 pub struct Shard {
     id: ShardId,
@@ -97,6 +114,9 @@ pub struct Shard {
     changes: Changes,
     outbound: Outbound,
     transfers: HashMap<QueueId, Transfer>,
+    detours: Detours,
+    /// The move that this shard leads.
+    relocation: Option<Box<Relocation>>,
     next_tick_ms: u64,
     next_trim_ms: u64,
     next_page_out_ms: u64,
@@ -130,6 +150,8 @@ impl Shard {
             used: Vec::new(),
             changes: Changes::default(),
             transfers: HashMap::default(),
+            detours: Detours::default(),
+            relocation: None,
             next_tick_ms: 0,
             next_trim_ms: 0,
             next_page_out_ms: 0,
@@ -188,13 +210,17 @@ impl Shard {
                     self.unhost(definition.address.id);
                 }
                 Update::QueueReplaced { new, .. } => self.redefine(new),
-                Update::Answered { ticket, result } => {
-                    let (to, reply) = self.tickets.remove(ticket as usize);
-                    let answered = |answer| reply.unwrap_or(Reply::Changed(answer));
-                    if let Some(to) = to {
+                Update::Answered { ticket, result } => match self.tickets.remove(ticket as usize) {
+                    Ticket::Channel(to, reply) => {
+                        let answered = |answer| reply.unwrap_or(Reply::Changed(answer));
                         self.services.reply(to, result.map_or_else(Reply::Refused, answered));
                     }
-                }
+                    Ticket::Relocation => {
+                        result.expect("the topology stays open until every move is over");
+                        self.count_answer();
+                    }
+                    Ticket::Nobody => {}
+                },
             }
         }
     }
@@ -202,12 +228,12 @@ impl Shard {
     /// Publishes that `from` has staged must be flushed first, to keep their order.
     #[inline]
     pub fn send(&mut self, queue: QueueAddress, from: ChannelAddress, command: Command) {
-        self.services.mesh.send(queue.shard, Packet::Command { queue: queue.id, from, command });
+        self.post(self.detours.way_to(queue), Packet::Command { queue: queue.id, from, command });
     }
 
     /// Asks for a change of topology. The reply comes once every shard would see it.
     pub fn change(&mut self, vhost: VhostId, from: ChannelAddress, request: Request) {
-        let ticket = self.tickets.insert((Some(from), None));
+        let ticket = self.tickets.insert(Ticket::Channel(from, None));
         self.replica.submit(vhost, Some(from.connection), request, ticket as u64);
         self.refresh_topology();
     }
@@ -217,7 +243,7 @@ impl Shard {
     pub fn fence(&mut self, from: ChannelAddress) -> usize {
         let shards = self.common.doorbells.len();
         for shard in (0..).map(ShardId).take(shards) {
-            self.services.mesh.send(shard, Packet::Fence(from));
+            self.post_last(Some(shard), Packet::Fence(from));
         }
         shards
     }
@@ -238,10 +264,13 @@ impl Shard {
                 Some(Packet::Batch(batch)) => self.take_batch(batch),
                 Some(Packet::Receipt { queue, receipt }) => self.finish_transfer(queue, receipt),
                 Some(Packet::Fence(from)) => self.services.reply(from, Reply::Done),
-                None => {
-                    let queue = self.dirty.pop_front()?;
-                    self.advance(queue);
-                }
+                Some(Packet::Order { leader, order }) => self.obey(leader, *order),
+                Some(Packet::Obeyed) => self.count_answer(),
+                None => match self.dirty.pop_front() {
+                    Some(queue) => self.advance(queue),
+                    None if self.relocation.is_some() && self.pursue_relocation() => {}
+                    None => return None,
+                },
             }
         }
     }
@@ -279,8 +308,9 @@ impl Shard {
     /// Call it each turn once the shard has no clients. Returns whether every shard is done,
     /// so that no more mail can come and [`Self::close`] may follow.
     pub fn wind_down(&mut self) -> bool {
-        let is_quiet =
-            self.services.mesh.is_flushed() && self.transfers.values().all(Transfer::is_idle);
+        let is_quiet = self.services.mesh.is_flushed()
+            && self.relocation.is_none()
+            && self.transfers.values().all(Transfer::is_idle);
         if !self.has_wound_down && is_quiet {
             self.has_wound_down = true;
             if self.common.running.fetch_sub(1, Ordering::AcqRel) == 1 {

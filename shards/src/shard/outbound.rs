@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::mem;
 
+use smallvec::SmallVec;
+
 use super::{Packet, Shard};
 use crate::command::ChannelAddress;
 use crate::ids::{QueueAddress, ShardId, VhostId};
@@ -118,7 +120,7 @@ impl Shard {
         outbound.staged_bytes +=
             message.as_bytes().len() + outbound.targets.len() * size_of::<Parcel>();
         for at in 0..outbound.targets.len() {
-            if outbound.targets[at] != except {
+            if outbound.targets[at].id != except.id {
                 outbound.post(outbound.targets[at], number, message.clone());
             }
         }
@@ -148,15 +150,19 @@ impl Shard {
     ) {
         let outbound = &mut self.outbound;
         let bytes = mem::take(&mut outbound.staged_bytes);
-        let serial = publisher.take_off(outbound.staged_shards.len(), bytes);
-        for shard in outbound.staged_shards.drain(..) {
+        let staged = outbound.staged_shards.drain(..).map(|shard| {
             let (parcels, last_len) = &mut outbound.staged[shard.index()];
             *last_len = parcels.len();
-            observe(shard, parcels.len());
-            let (confirm, parcels) = (publisher.confirm, mem::take(parcels));
-            self.services
-                .mesh
-                .send(shard, Packet::Batch(Batch { sender, serial, confirm, parcels }));
+            (Some(shard), mem::take(parcels))
+        });
+        let mut batches: SmallVec<[_; 2]> = staged.collect();
+        if batches.iter().any(|(way, parcels)| self.detours.divert(*way, parcels)) {
+            batches = self.detours.sort(batches.into_iter().flat_map(|it| it.1)).into();
+        }
+        let (serial, confirm) = (publisher.take_off(batches.len(), bytes), publisher.confirm);
+        for (way, parcels) in batches {
+            way.inspect(|&shard| observe(shard, parcels.len()));
+            self.post(way, Packet::Batch(Batch { sender, serial, confirm, parcels }));
         }
     }
 

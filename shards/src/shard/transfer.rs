@@ -30,20 +30,23 @@ impl Transfer {
     pub fn is_idle(&self) -> bool {
         self.publisher.is_idle()
     }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.entries.iter().map(|(entry, _)| entry.resident_bytes()).sum()
+    }
 }
 
 impl Shard {
     /// Sends the queue's next flight, if it may. Returns when to try again otherwise.
     pub(super) fn start_transfer(&mut self, id: QueueId) -> u64 {
         let mut transfer = match self.transfers.get(&id) {
-            _ if self.services.stopping => return u64::MAX,
+            _ if self.services.stopping || self.is_leaving(id) => return u64::MAX,
             Some(transfer) if !transfer.is_idle() => return u64::MAX,
             Some(transfer) if transfer.retry_ms > self.now_ms() => return transfer.retry_ms,
             _ => self.transfers.remove(&id).unwrap_or_default(),
         };
         let (queue, _) = self.open(id).expect("only a hosted queue advances");
-        let mut bytes: usize =
-            transfer.entries.iter().map(|(entry, _)| entry.resident_bytes()).sum();
+        let mut bytes = transfer.resident_bytes();
         while transfer.entries.len() < MAX_MESSAGES && bytes < MAX_BYTES {
             let Some(entry) = queue.pop_outgoing() else { break };
             bytes += entry.resident_bytes();
@@ -66,7 +69,11 @@ impl Shard {
         }
         self.count_unroutable(id, unroutable);
         transfer.publisher.confirm = true;
-        self.flush_as(Sender::Queue(source.address), &mut transfer.publisher, |_, _| ());
+        self.flush_as(
+            Sender::Queue(QueueAddress { shard: self.id, id }),
+            &mut transfer.publisher,
+            |_, _| (),
+        );
         self.transfers.insert(id, transfer);
         self.settle_transfer(id);
         u64::MAX

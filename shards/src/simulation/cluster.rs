@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use super::client::{self, Consumer, PUBLISHER};
 use super::model::Model;
+use super::operator::{OPERATOR, Operator};
 use super::setup::{self, Headers, QUEUES};
 use crate::command::{ChannelAddress, Notice};
 use crate::counters::QueueLevels;
@@ -29,6 +30,8 @@ pub struct Cluster<'a> {
     jobs: Vec<(usize, LogId, Job)>,
     publisher: Publisher,
     consumers: Vec<Consumer>,
+    operator: Operator,
+    topology: Topology,
 }
 
 impl<'a> Cluster<'a> {
@@ -36,7 +39,7 @@ impl<'a> Cluster<'a> {
     pub fn start(
         mut rng: Rng,
         disk: &'a SimulatedDisk,
-        homes: &mut Vec<(QueueId, LogId)>,
+        homes: &[(QueueId, LogId)],
         now_ms: u64,
         model: &'a mut Model,
     ) -> Self {
@@ -59,7 +62,6 @@ impl<'a> Cluster<'a> {
         let logs = Logs { disk: Arc::new(disk.clone()), dir_of, options };
         let shards = engine::open(&topology, &logs, MAX_SHARDS, config).unwrap();
         let queues = topology.queues();
-        *homes = queues.iter().map(|queue| (queue.address.id, queue.log)).collect();
         let consumer = |(channel, name): (u16, &'static str)| {
             let queue = queues.iter().find(|queue| &*queue.name == name).unwrap().address;
             Consumer::new(
@@ -69,9 +71,26 @@ impl<'a> Cluster<'a> {
             )
         };
         let consumers = (0..).zip(QUEUES).map(consumer).collect();
+        let operator =
+            Operator::new(queues.into_iter().filter(|it| it.is_plain()).collect(), count);
         let mut publisher = Publisher::default();
         publisher.confirm = true;
-        Self { rng, disk, model, now_ms, shards, jobs: Vec::new(), publisher, consumers }
+        Self {
+            rng,
+            disk,
+            model,
+            now_ms,
+            shards,
+            jobs: Vec::new(),
+            publisher,
+            consumers,
+            operator,
+            topology,
+        }
+    }
+
+    pub fn homes(&self) -> Vec<(QueueId, LogId)> {
+        self.topology.queues().iter().map(|queue| (queue.address.id, queue.log)).collect()
     }
 
     /// Does one thing. Returns whether the process is still alive.
@@ -91,12 +110,16 @@ impl<'a> Cluster<'a> {
         !self.disk.is_down()
     }
 
-    pub fn stop(mut self) {
+    /// Returns where the queues are in the end.
+    pub fn stop(mut self) -> Vec<(QueueId, LogId)> {
         self.shards.iter_mut().for_each(Shard::begin_stop);
         for consumer in &mut self.consumers {
             consumer.release(&mut self.shards[consumer.address.shard.index()]);
         }
-        while !self.publisher.is_idle() || !self.consumers.iter().all(Consumer::is_gone) {
+        while !self.publisher.is_idle()
+            || self.operator.is_busy
+            || !self.consumers.iter().all(Consumer::is_gone)
+        {
             self.step(false);
         }
         while self
@@ -106,7 +129,9 @@ impl<'a> Cluster<'a> {
         {
             self.step(false);
         }
+        let homes = self.homes();
         self.shards.into_iter().for_each(|shard| shard.close().unwrap());
+        homes
     }
 
     /// Acknowledges everything, until long after the last delay.
@@ -149,6 +174,9 @@ impl<'a> Cluster<'a> {
         let shard = &mut self.shards[at];
         while let Some(event) = shard.poll_event() {
             match event.notice {
+                Notice::Reply(reply) if event.to == OPERATOR => {
+                    self.operator.handle(reply, shard, self.model, &mut self.rng)
+                }
                 Notice::Receipt(receipt) => self.publisher.receive(receipt),
                 notice => {
                     self.consumers[usize::from(event.to.channel)].handle(notice, shard, self.model)
@@ -168,6 +196,9 @@ impl<'a> Cluster<'a> {
         let shard = &mut self.shards[at];
         if shard.id() == PUBLISHER.shard && rng.bool() {
             client::publish(&mut self.publisher, shard, model, rng);
+        }
+        if shard.id() == OPERATOR.shard && rng.u8(..12) == 0 {
+            self.operator.act(shard, rng);
         }
         for consumer in self.consumers.iter_mut().filter(|c| c.address.shard.index() == at) {
             match rng.u8(..40) {

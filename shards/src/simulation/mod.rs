@@ -6,6 +6,7 @@
 mod client;
 mod cluster;
 mod model;
+mod operator;
 mod setup;
 
 use std::panic::catch_unwind;
@@ -22,7 +23,7 @@ fn simulate(seed: u64, disk: &SimulatedDisk) {
     let mut rng = Rng::with_seed(seed);
     let (mut model, mut homes, mut now_ms) = (Model::default(), Vec::new(), 1 << 40);
     for _ in 0..RUNS {
-        let mut cluster = Cluster::start(rng.fork(), disk, &mut homes, now_ms, &mut model);
+        let mut cluster = Cluster::start(rng.fork(), disk, &homes, now_ms, &mut model);
         if rng.bool() {
             disk.plan(Mishap::Crash, rng.u64(..200));
         }
@@ -30,9 +31,10 @@ fn simulate(seed: u64, disk: &SimulatedDisk) {
         disk.cancel_plan();
         now_ms = cluster.now_ms + 1000;
         if has_survived && !disk.is_down() && rng.u8(..3) == 0 {
-            cluster.stop();
+            homes = cluster.stop();
             model.restart(true);
         } else {
+            homes = cluster.homes();
             drop(cluster);
             if rng.u8(..3) == 0 {
                 disk.restart()
@@ -43,7 +45,7 @@ fn simulate(seed: u64, disk: &SimulatedDisk) {
         }
         now_ms += rng.u64(..100) * 1000;
     }
-    Cluster::start(rng, disk, &mut homes, now_ms, &mut model).drain();
+    Cluster::start(rng, disk, &homes, now_ms, &mut model).drain();
     model.check_nothing_is_lost();
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::setup::Headers;
 use crate::command::Delivery;
-use crate::message::PropertiesCodec;
+use crate::message::{Message, PropertiesCodec};
 
 pub const LOST: &str = "confirmed messages were lost";
 
@@ -64,18 +64,22 @@ impl Model {
         }
     }
 
-    pub fn deliver(&mut self, queue: &'static str, delivery: &Delivery, now_ms: u64) -> Copy {
-        let body = delivery.message.body();
-        let number = usize::from_le_bytes(*body.first_chunk().unwrap());
-        let message = &self.published[number];
-        let headers = Headers.headers(&delivery.message.envelope());
+    /// For a message that is in `queue`.
+    pub fn identify(&self, queue: &str, message: &Message) -> Copy {
+        let number = usize::from_le_bytes(*message.body().first_chunk().unwrap());
+        let published = &self.published[number];
+        assert_eq!(message.body(), published.body);
+        let headers = Headers.headers(&message.envelope());
         let source = headers
             .get("x-first-death-queue")
             .map_or(queue.as_bytes(), |name| name.as_string().unwrap());
-        let source = message.queues.iter().find(|name| name.as_bytes() == source);
-        let copy = (number, *source.expect("a message reached a queue that it was not sent to"));
+        let source = published.queues.iter().find(|name| name.as_bytes() == source);
+        (number, *source.expect("a message reached a queue that it was not sent to"))
+    }
 
-        assert_eq!(body, message.body);
+    pub fn deliver(&mut self, queue: &'static str, delivery: &Delivery, now_ms: u64) -> Copy {
+        let copy @ (number, _) = self.identify(queue, &delivery.message);
+        let message = &self.published[number];
         assert!(!message.is_duplicate, "{copy:?} passed deduplication");
         assert!(now_ms >= message.due_ms, "{copy:?} came before its delay was over");
         assert!(message.persistent || number >= self.run_start, "transient {copy:?} came back");

@@ -1,11 +1,11 @@
-//! Moving a queue from one log to another, or a lane into another, while no shard runs.
+//! Moving a queue from one log to another, or a lane into another.
 
 use std::ops::Range;
 
 use super::catalog::Lane;
 use super::format::record::Change;
 use super::read::{self, Request};
-use super::{LaneId, Log, Place, RecoveredLane, Run, StoreError};
+use super::{LaneId, Log, Place, RecoveredLane, Run, StoreError, Stored};
 use crate::ids::QueueId;
 
 const STEP_BYTES: usize = 1 << 20;
@@ -22,26 +22,42 @@ pub fn move_queue(
 ) -> Result<Vec<RecoveredLane>, StoreError> {
     from.sync_now()?;
     to.drop_queue(queue);
-    for source in from.catalog.lanes_of(queue) {
-        let lane = source.id;
-        copy_messages(from, to, lane)?;
-        to.change(&Change::NextKey { lane, key: source.next_key });
-        to.mark_delivered(lane, source.delivered_below);
-        for (&key, &count) in &source.delivery_counts {
-            to.set_delivery_count(lane, key, count);
-        }
+    for source in from.lanes_of(queue) {
+        copy_messages(from, to, source.lane)?;
+        to.adopt_lane(&source);
     }
     to.sync_now()?;
-    Ok(to.catalog.lanes_of(queue).iter().map(Lane::recovered).collect())
+    Ok(to.lanes_of(queue))
+}
+
+impl Log {
+    pub fn lanes_of(&self, queue: QueueId) -> Vec<RecoveredLane> {
+        self.catalog.lanes_of(queue).iter().map(Lane::recovered).collect()
+    }
+
+    /// Appends messages that another log has, under the same keys.
+    pub fn append_copies(&mut self, lane: LaneId, messages: &[Stored]) {
+        for &Stored { key, durable, ref message } in messages {
+            self.append(message, &[Place { lane, key, durable }]);
+        }
+    }
+
+    /// Takes over the marks and counts of a lane whose messages have been copied.
+    pub fn adopt_lane(&mut self, source: &RecoveredLane) {
+        let lane = source.lane;
+        self.change(&Change::NextKey { lane, key: source.next_key });
+        self.mark_delivered(lane, source.delivered_below);
+        for &(key, count) in &source.delivery_counts {
+            self.set_delivery_count(lane, key, count);
+        }
+    }
 }
 
 fn copy_messages(from: &Log, to: &mut Log, lane: LaneId) -> Result<(), StoreError> {
     let mut keys = 0..u64::MAX;
     while !keys.is_empty() {
         let run = read_step(from, lane, keys.clone())?;
-        for stored in &run.messages {
-            to.append(&stored.message, &[Place { lane, key: stored.key, durable: stored.durable }]);
-        }
+        to.append_copies(lane, &run.messages);
         to.work_now()?;
         keys.start = run.next_key;
     }

@@ -167,6 +167,7 @@ impl Registry {
                     self.delete(vec![id.0]);
                 }
             }
+            Request::RelocateQueue(id, log) => self.relocate(id, log),
             Request::DeleteOwnedQueues => {
                 let owned =
                     origin.connection.iter().flat_map(|&owner| self.catalog.owned_by(owner));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::QueueEntry;
-use crate::ids::QueueId;
+use crate::ids::{LogId, QueueId};
 use crate::refusal::Refusal;
 use crate::value::Table;
 
@@ -90,6 +90,8 @@ pub enum Request {
     DeclareReplyQueue,
     /// Unconditional, and fine if the queue is gone.
     DeleteQueue(QueueId),
+    /// Records that the queue is in this log from now on. Fine if the queue is gone.
+    RelocateQueue(QueueId, LogId),
     /// Every exclusive queue of the submitting connection.
     DeleteOwnedQueues,
     DeclareExchange(ExchangeDeclaration),

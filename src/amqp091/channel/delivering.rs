@@ -37,7 +37,7 @@ impl Channel {
             write_content(&delivery, envelope.properties, &mut writer);
         }
         scope.peer.delivery_bytes += scope.peer.output.len() - before;
-        scope.peer.affinity.observe(consumer.queue.shard, count);
+        scope.peer.affinity.observe(scope.shard.host_of(consumer.queue), count);
         consumer.window.spend(window_bytes, slot, scope);
         let counters = self.counters.edit(scope.shard.now_ms());
         counters.deliveries.count_batch(count, redelivered, consumer.no_ack);

@@ -9,12 +9,25 @@ use super::{Reader, table};
 /// Room for a header in which the broker counts something.
 pub const COUNT_HEADER_BYTES: usize = 32;
 
+pub const TEXTS: [(&str, Flag); 10] = [
+    ("content_type", CONTENT_TYPE),
+    ("content_encoding", CONTENT_ENCODING),
+    ("correlation_id", CORRELATION_ID),
+    ("reply_to", REPLY_TO),
+    ("expiration", EXPIRATION),
+    ("message_id", MESSAGE_ID),
+    ("type", TYPE),
+    ("user_id", USER_ID),
+    ("app_id", APP_ID),
+    ("cluster_id", CLUSTER_ID),
+];
+
 #[derive(Debug, Default)]
 pub struct Basic<'a> {
     pub content_type: Option<&'a [u8]>,
     pub content_encoding: Option<&'a [u8]>,
     pub headers: Table<'a>,
-    pub persistent: bool,
+    pub delivery_mode: Option<u8>,
     pub priority: Option<u8>,
     pub correlation_id: Option<&'a [u8]>,
     pub reply_to: Option<&'a [u8]>,
@@ -24,6 +37,7 @@ pub struct Basic<'a> {
     pub kind: Option<&'a [u8]>,
     pub user_id: Option<&'a [u8]>,
     pub app_id: Option<&'a [u8]>,
+    pub cluster_id: Option<&'a [u8]>,
 }
 
 impl<'a> Basic<'a> {
@@ -32,7 +46,7 @@ impl<'a> Basic<'a> {
         let mut basic = Self::default();
         let checked = visit(properties, |flag, encoded| match flag {
             HEADERS => basic.headers = Reader(encoded).table().unwrap_or_default(),
-            DELIVERY_MODE => basic.persistent = encoded == [2],
+            DELIVERY_MODE => basic.delivery_mode = Some(encoded[0]),
             PRIORITY => basic.priority = Some(encoded[0]),
             TIMESTAMP => basic.timestamp = Reader(encoded).long_long().ok(),
             _ => basic.text(flag).into_iter().for_each(|text| *text = Some(&encoded[1..])),
@@ -64,7 +78,7 @@ impl<'a> Basic<'a> {
     }
 
     /// Text of more than 255 bytes is left out.
-    fn encode(&mut self) -> BytesMut {
+    pub fn encode(&mut self) -> BytesMut {
         let (mut out, mut flags): (_, Flag) = (BytesMut::with_capacity(256), 0);
         out.put_u16(flags);
         for flag in (0..Flag::BITS).rev().map(|bit| 1 << bit) {
@@ -76,7 +90,7 @@ impl<'a> Basic<'a> {
                 (HEADERS, _) if !self.headers.0.is_empty() => {
                     table::encode(&self.headers, &mut out)
                 }
-                (DELIVERY_MODE, _) => out.put_u8(1 + u8::from(self.persistent)),
+                (DELIVERY_MODE, _) => out.extend(self.delivery_mode),
                 (PRIORITY, _) => out.extend(self.priority),
                 (TIMESTAMP, _) => out.extend(self.timestamp.into_iter().flat_map(u64::to_be_bytes)),
                 _ => {}
@@ -85,6 +99,11 @@ impl<'a> Basic<'a> {
         }
         out[..2].copy_from_slice(&flags.to_be_bytes());
         out
+    }
+
+    /// One of the properties in [`TEXTS`].
+    pub fn text_named(&mut self, name: &str) -> Option<&mut Option<&'a [u8]>> {
+        self.text(TEXTS.iter().find(|(known, _)| *known == name)?.1)
     }
 
     fn text(&mut self, flag: Flag) -> Option<&mut Option<&'a [u8]>> {
@@ -98,6 +117,7 @@ impl<'a> Basic<'a> {
             TYPE => &mut self.kind,
             USER_ID => &mut self.user_id,
             APP_ID => &mut self.app_id,
+            CLUSTER_ID => &mut self.cluster_id,
             _ => return None,
         })
     }

@@ -37,7 +37,7 @@ pub struct ContentWriter<'a> {
 impl ContentWriter<'_> {
     /// Properties cannot span frames.
     pub fn max_properties_bytes(&self) -> usize {
-        self.frame_max as usize - frame::OVERHEAD_BYTES - HEADER_BYTES
+        max_properties_bytes(self.frame_max)
     }
 
     /// Writes a `basic.deliver`. This is the hot path, so it goes without a method writer.
@@ -85,4 +85,9 @@ impl ContentWriter<'_> {
             }
         }
     }
+}
+
+/// Properties cannot span frames.
+pub fn max_properties_bytes(frame_max: u32) -> usize {
+    frame_max as usize - frame::OVERHEAD_BYTES - HEADER_BYTES
 }

@@ -23,6 +23,7 @@ pub const TIMESTAMP: Flag = 1 << 6;
 pub const TYPE: Flag = 1 << 5;
 pub const USER_ID: Flag = 1 << 4;
 pub const APP_ID: Flag = 1 << 3;
+pub const CLUSTER_ID: Flag = 1 << 2;
 const UNASSIGNED: Flag = 0b11;
 
 /// What the broker acts on when a message is published.

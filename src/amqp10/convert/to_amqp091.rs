@@ -30,7 +30,7 @@ pub fn to_amqp091(message: Message, max_properties_bytes: usize) -> Message {
         content_type: text(Field::ContentType),
         content_encoding: text(Field::ContentEncoding),
         headers,
-        persistent: envelope.persistent,
+        delivery_mode: Some(1 + u8::from(envelope.persistent)),
         priority: Header::parse(sections.header).unwrap_or_default().priority,
         correlation_id: correlation_id.as_deref(),
         reply_to: reply_queue.as_deref().map(str::as_bytes).or(reply_to),
@@ -44,6 +44,7 @@ pub fn to_amqp091(message: Message, max_properties_bytes: usize) -> Message {
         },
         user_id: sections.property(Field::UserId).binary(),
         app_id: text(Field::GroupId),
+        cluster_id: None,
     };
     let properties = &properties.encode_within(max_properties_bytes);
     Message::new(&Envelope { format: Format::Amqp091, properties, ..envelope }, &body)

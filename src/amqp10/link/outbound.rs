@@ -134,7 +134,8 @@ impl Outbound {
     }
 
     pub fn deliver(&mut self, deliveries: Vec<Delivery>, cx: &mut Context) -> Result {
-        self.queue().inspect(|queue| cx.scope.peer.affinity.observe(queue.shard, deliveries.len()));
+        let host = self.queue().map(|queue| cx.scope.shard.host_of(queue));
+        host.inspect(|&host| cx.scope.peer.affinity.observe(host, deliveries.len()));
         self.enqueue(Pending::Deliveries(deliveries, 0), cx)
     }
 

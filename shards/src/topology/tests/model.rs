@@ -56,7 +56,10 @@ impl Model {
                 check(!self.is_locked(&destination, connection), ResourceLocked)?;
                 self.unbind(&(source, destination, key));
             }
-            Request::DeclareReplyQueue | Request::DeleteQueue(_) | Request::ListBindings(_) => {
+            Request::DeclareReplyQueue
+            | Request::DeleteQueue(_)
+            | Request::RelocateQueue(..)
+            | Request::ListBindings(_) => {
                 unreachable!()
             }
         }
