@@ -6,6 +6,7 @@ pub mod amqp091;
 pub mod amqp10;
 pub mod cli;
 pub mod connection;
+mod dashboard;
 pub mod data_error;
 pub mod host;
 pub mod http;

@@ -44,6 +44,7 @@ pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
 fn routes() -> Router<Arc<Api>> {
     let mut routes = Router::new();
     routes = routes.route("/health", get(health));
+    routes = routes.merge(crate::dashboard::routes());
     routes.fallback(async || ApiError::not_found())
 }
 
