@@ -1,6 +1,6 @@
 //! What faces the outside: the command line, settings, listeners, protocols and HTTP.
 
-mod access;
+pub mod access;
 mod affinity;
 pub mod amqp091;
 pub mod amqp10;

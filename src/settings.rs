@@ -16,6 +16,7 @@ use clap::ArgAction;
 
 use self::transport::TransportOptions;
 pub use self::transport::{ClientDemand, ClientName, Listen, Service, TlsSettings, Transport};
+use crate::access::AccessSettings;
 use crate::host;
 use crate::logging::{LogFormat, LogLevel};
 use crate::product::Product;
@@ -26,6 +27,7 @@ pub const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub transport: Transport,
+    pub access: AccessSettings,
     pub data_dir: PathBuf,
     /// The core of each shard: from 1 to [`MAX_SHARDS`] entries. Shards may share a core.
     pub shard_cores: Vec<usize>,
@@ -60,6 +62,9 @@ pub enum BareAddress {
 pub struct Options {
     #[command(flatten)]
     transport: TransportOptions,
+
+    #[command(flatten)]
+    access: AccessSettings,
 
     /// Where the broker keeps its data [default: leveret in the user's data folder]
     #[arg(long, value_name = "DIR", global = true)]
@@ -155,6 +160,7 @@ impl Options {
         self.vhosts.dedup();
         Ok(Settings {
             transport: self.transport.resolve()?,
+            access: self.access,
             data_dir: data_dir.ok_or(SettingsError::NoDataDir)?,
             shard_cores: cores::place_shards(self.shards, &self.cores, &usable)?,
             vhosts: self.vhosts,

@@ -181,6 +181,7 @@ impl Connection {
         self.peer.errand = Some(Errand { goal, stage: Stage::Done });
         if matches!(goal, Goal::Close { .. }) && !self.protocol.has_channels() {
             self.peer.count_close(shard);
+            self.peer.pass.leave();
         }
         match goal {
             Goal::Move(_) => {}

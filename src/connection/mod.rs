@@ -3,6 +3,7 @@
 //! It is plain state, so it can move between shards. Its driver feeds it while
 //! [`Connection::wants_input`], writes its output, and follows its [`Disposition`].
 
+mod access;
 mod consumer;
 mod ending;
 mod peer;
@@ -42,6 +43,12 @@ pub trait Protocol: Debug + Send {
     /// Calls [`Window::refill`] for this consumer.
     fn refill(&mut self, slot: ConsumerSlot, scope: &mut Scope);
     fn tick(&mut self, _: &mut Scope) {}
+
+    /// Answers the client, some time after [`Peer::begin_login`]. Only the log tells why not.
+    fn end_login(&mut self, is_in: bool, peer: &mut Peer);
+    /// Ends the channels that do what the user no longer may. Returns false if one that waits
+    /// could not be looked at.
+    fn review(&mut self, scope: &mut Scope) -> bool;
 
     /// Acts on frames that it had held back, if it can.
     fn replay_held(&mut self, _: &mut Scope) {}
@@ -155,6 +162,7 @@ impl Connection {
                     && !self.peer.is_throttled()
                     && self.protocol.can_receive()
             }
+            Input::Handshake => self.peer.login.is_none(),
             Input::Ended => false,
             _ => true,
         }
@@ -164,6 +172,7 @@ impl Connection {
     /// more bytes; if not, the driver offers the rest again once it wants input.
     pub fn receive(&mut self, input: &mut &[u8], shard: &mut Shard) -> bool {
         self.ticks_since_read = 0;
+        self.review_access(shard);
         let offered_bytes = input.len();
         if let Some((choose, header)) = self.choose.zip(input.first_chunk()) {
             (self.protocol, self.choose) = (choose(header), None);
@@ -186,6 +195,7 @@ impl Connection {
     }
 
     pub fn handle(&mut self, event: Event, shard: &mut Shard) {
+        self.review_access(shard);
         match (event.to.channel, event.notice) {
             (0, Notice::Reply(_)) => self.count_reply(),
             (channel, notice) => self.protocol.handle(notice, &mut self.peer.scope(shard, channel)),
@@ -269,6 +279,7 @@ impl Connection {
     /// Does whatever has stopped being held up.
     #[inline]
     fn proceed(&mut self, shard: &mut Shard) {
+        self.review_access(shard);
         if self.protocol.has_held() && !self.peer.errand.as_ref().is_some_and(|it| it.has_begun()) {
             self.protocol.replay_held(&mut self.peer.scope(shard, 0));
         }

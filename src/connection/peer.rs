@@ -14,7 +14,7 @@ use leveret_shards::topology::Request;
 use super::ending::Errand;
 use super::view::Profile;
 use super::{Input, TICK, ticks};
-use crate::access;
+use crate::access::{Access, Action, Login, Pass};
 use crate::affinity::Affinity;
 use crate::output::Output;
 use crate::product::Product;
@@ -41,11 +41,14 @@ pub struct Limits {
     /// Whether an AMQP 1.0 address that could name a queue or a topic names a topic.
     pub bare_address_is_topic: bool,
     pub product: Product,
+    pub access: &'static Access,
 }
 
 /// What the client said of itself.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
+    /// Whether it wants a close, and not a hang-up, if its login fails.
+    pub hears_refusal: bool,
     pub hears_cancel: bool,
     pub hears_blocked: bool,
     /// Celery raises its prefetch while it holds countdown tasks, and needs that to count.
@@ -61,7 +64,10 @@ pub struct Peer {
     pub local_address: SocketAddr,
     pub tls: Option<Box<TlsFacts>>,
     pub limits: Limits,
-    pub user: &'static str,
+    pub pass: Pass,
+    pub(super) login: Option<Login>,
+    /// Whether a channel has yet to be held against the user's latest permissions.
+    pub(super) is_review_due: bool,
     pub vhost: VhostId,
     pub frame_max: u32,
     pub traits: Traits,
@@ -99,7 +105,9 @@ impl Peer {
             local_address: (Ipv4Addr::UNSPECIFIED, 0).into(),
             tls: None,
             limits,
-            user: "",
+            pass: Pass::new(limits.access),
+            login: None,
+            is_review_due: false,
             vhost: VhostId(0),
             frame_max: FRAME_MAX,
             traits: Traits::default(),
@@ -126,15 +134,6 @@ impl Peer {
     #[inline]
     pub(super) fn scope<'a>(&'a mut self, shard: &'a mut Shard, channel: u16) -> Scope<'a> {
         Scope { shard, peer: self, channel }
-    }
-
-    /// Returns whether the client is let in. Only the log tells why not.
-    pub fn log_in(&mut self, user: &[u8], password: &[u8]) -> bool {
-        let result = access::log_in(user, password, self.address.ip()).inspect_err(|error| {
-            let (client, user) = (self.address, String::from_utf8_lossy(user));
-            tracing::warn!(%client, ?user, "refusing a login: {error}");
-        });
-        result.map(|user| self.user = user).is_ok()
     }
 
     /// The client may be silent for `patience`, and we for `pulse`. Zero is no limit.
@@ -191,11 +190,15 @@ impl Scope<'_> {
     /// Ends the handshake.
     pub fn open(&mut self, vhost: &str) -> Result<(), Refusal> {
         let missing = || Refusal::not_found(format!("vhost {vhost} not found"));
-        self.peer.vhost = self.shard.topology().vhost(vhost).ok_or_else(missing)?;
+        let topology = self.shard.topology();
+        let entry =
+            topology.vhost(vhost).and_then(|id| topology.vhost_entry(id)).ok_or_else(missing)?;
+        self.peer.pass.open(entry)?;
+        self.peer.vhost = entry.vhost;
         (self.peer.input, self.peer.ticks_left) = (Input::Frames, None);
         self.peer.profile.opened_ms = self.shard.now_ms();
         self.counters().connections_opened += 1;
-        let (client, user, shard) = (self.peer.address, self.peer.user, self.shard.id().0);
+        let (client, user, shard) = (self.peer.address, self.peer.user(), self.shard.id().0);
         tracing::debug!(%client, ?user, ?vhost, shard, "opened a connection");
         Ok(())
     }
@@ -205,13 +208,15 @@ impl Scope<'_> {
         self.shard.send(queue, self.address(), command);
     }
 
-    /// Asks for a change of topology.
-    pub fn change(&mut self, request: Request) {
+    /// Asks for a change of topology, if the user may.
+    pub fn change(&mut self, request: Request) -> Result<(), Refusal> {
+        Action::of(&request).map_or(Ok(()), |action| self.check(action))?;
         self.peer.owns_queues |= match &request {
             Request::DeclareQueue(declaration) => declaration.exclusive,
             other => matches!(other, Request::DeclareReplyQueue),
         };
         self.shard.change(self.peer.vhost, self.address(), request);
+        Ok(())
     }
 
     /// Sends what the publisher has staged. It counts against the connection until it is taken.

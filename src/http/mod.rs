@@ -1,9 +1,13 @@
 //! HTTP, on one tokio thread of its own, so that no request takes a shard's time.
 
+pub mod caller;
 pub mod error;
 pub mod json;
 pub mod listing;
+mod permissions;
 pub mod serve;
+mod sessions;
+mod users;
 
 use std::io;
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use leveret_shards::topology::Topology;
 use serde_json::json;
 
 use self::error::ApiError;
+use crate::access::Access;
 use crate::listen::Listener;
 use crate::server::Remote;
 use crate::settings::Settings;
@@ -31,6 +36,8 @@ pub struct Api {
     pub settings: Settings,
     pub topology: Topology,
     pub remote: Remote,
+    pub access: &'static Access,
+    pub sessions: sessions::Sessions,
     pub stopping: Arc<AtomicBool>,
 }
 
@@ -45,6 +52,7 @@ fn routes() -> Router<Arc<Api>> {
     let mut routes = Router::new();
     routes = routes.route("/health", get(health));
     routes = routes.merge(crate::dashboard::routes());
+    routes = routes.merge(sessions::routes()).merge(users::routes()).merge(permissions::routes());
     routes.fallback(async || ApiError::not_found())
 }
 

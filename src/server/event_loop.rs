@@ -331,6 +331,7 @@ impl EventLoop {
     fn attend(&mut self, slot: usize) {
         let Some(socket) = self.sockets.get_mut(slot) else { return };
         socket.is_listed_to_attend = false;
+        socket.poll_login(&mut self.shard);
         if socket.can_write() {
             socket.write(&mut self.buffer, &mut self.shard);
         }

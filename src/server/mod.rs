@@ -26,6 +26,7 @@ use self::event_loop::{Control, EventLoop};
 use self::greeter::Greeters;
 use self::placement::Loads;
 pub use self::remote::{Remote, Session, Stopping, Visit};
+use crate::access::{Access, AccessError};
 use crate::amqp10::convert::AnyProperties;
 use crate::connection::Limits;
 use crate::data_error::DataError;
@@ -36,6 +37,8 @@ use crate::settings::{BareAddress, Settings};
 pub enum ServerError {
     #[error(transparent)]
     Data(#[from] DataError),
+    #[error(transparent)]
+    Access(#[from] AccessError),
     #[error("cannot start shard {shard}: {cause}")]
     Shard { shard: u16, cause: String },
     #[error("cannot start a thread for handshakes: {0}; check the limits on threads and files")]
@@ -86,6 +89,7 @@ pub struct Server {
     greeters: Greeters,
     pub topology: Topology,
     pub remote: Remote,
+    pub access: &'static Access,
     /// Holds the lock on the data.
     _data_dir: DataDir,
 }
@@ -102,14 +106,19 @@ impl Server {
             listeners.iter().map(|_| Doorbell::new()).unzip();
         let (controls, inboxes): (Vec<_>, Vec<_>) =
             listeners.iter().map(|_| flume::unbounded()).unzip();
+        let clock = Clock::start();
+        let (topology, shards) = open_engine(settings, &data_dir, &doorbells, clock)?;
+        let access = Access::open(&topology, &settings.access, shards.len())?;
+        access.seed(settings)?;
         let shared = Arc::new(Shared {
-            clock: Clock::start(),
+            clock,
             limits: Limits {
                 max_message_bytes: settings.max_message_bytes,
                 heartbeat_seconds: settings.heartbeat_seconds,
                 handshake_timeout: settings.handshake_timeout,
                 bare_address_is_topic: settings.bare_address == BareAddress::Topic,
                 product: settings.product,
+                access,
             },
             move_connections: settings.move_connections,
             loads: Loads::new(listeners.len()),
@@ -117,7 +126,6 @@ impl Server {
             doorbells,
             controls,
         });
-        let (topology, shards) = open_engine(settings, &data_dir, &shared)?;
 
         let (report, reports) = flume::unbounded();
         let mut threads = Vec::new();
@@ -147,6 +155,7 @@ impl Server {
             shared,
             threads,
             topology,
+            access,
             _data_dir: data_dir,
         })
     }
@@ -168,7 +177,8 @@ impl Server {
 fn open_engine(
     settings: &Settings,
     data_dir: &DataDir,
-    shared: &Shared,
+    doorbells: &[Doorbell],
+    clock: Clock,
 ) -> Result<(Topology, Vec<Shard>), DataError> {
     let known_logs = data_dir.logs()?.last().map_or(0, |log| log.0 + 1);
     let path = data_dir.definitions_path();
@@ -176,16 +186,16 @@ fn open_engine(
     if known_logs > 0 && !path.exists() {
         return Err(DataError::MissingDefinitions(path));
     }
-    let doorbells = shared.doorbells.clone();
-    let wake = move |shard: ShardId| doorbells[shard.index()].ring();
+    let bells = doorbells.to_vec();
+    let wake = move |shard: ShardId| bells[shard.index()].ring();
     // The default virtual host stays away once it has been deleted.
     let vhosts = if path.exists() && settings.vhosts == ["/"] { &[] } else { &*settings.vhosts };
-    let topology = Topology::open(Some(&path), shared.doorbells.len() as u16, vhosts, wake)?;
+    let topology = Topology::open(Some(&path), doorbells.len() as u16, vhosts, wake)?;
     let homes = topology.queues().into_iter().map(|queue| queue.log);
     if let Some(&log) = data_dir.missing_logs(homes)?.first() {
         return Err(DataError::MissingLog(data_dir.log_dir(log)));
     }
-    data_dir.create_logs((0..).map(LogId).take(shared.doorbells.len()))?;
+    data_dir.create_logs((0..).map(LogId).take(doorbells.len()))?;
     let logs = Logs {
         disk: Arc::new(OsDisk),
         dir_of: &|log| data_dir.log_dir(log),
@@ -197,10 +207,10 @@ fn open_engine(
         },
     };
     let config = Config {
-        doorbells: shared.doorbells.clone(),
+        doorbells: doorbells.to_vec(),
         memory_budget_bytes: settings.memory_budget_bytes as usize,
         codec: &AnyProperties,
-        now_ms: shared.clock.ms_at(Instant::now()),
+        now_ms: clock.ms_at(Instant::now()),
     };
     let shards = engine::open(&topology, &logs, known_logs, config)?;
     Ok((topology, shards))

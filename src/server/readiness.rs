@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Wake, Waker};
 
 pub struct Readiness {
-    /// Only the shard's own thread takes this lock; a waker's type asks for it.
+    /// Another thread takes this lock only to tell of a login that it has checked.
     slots: Mutex<Vec<usize>>,
     task: Waker,
 }

@@ -85,6 +85,10 @@ impl Socket {
         (self.may_read, self.may_write) = (true, true);
     }
 
+    pub fn poll_login(&mut self, shard: &mut Shard) {
+        self.client.connection.poll_login(&self.waker, shard);
+    }
+
     pub fn can_read(&self) -> bool {
         (self.may_read || self.client.has_deferred) && self.client.connection.wants_input()
     }

@@ -104,7 +104,10 @@ fn guest_is_refused_from_beyond_loopback() {
         }
         // An IPv6 listener sees IPv4 peers as mapped addresses.
         for listen in ["0.0.0.0:0", "[::]:0"] {
-            let broker = Broker::with(&["--amqp-listen", listen]);
+            // Only a first start on loopback makes a guest.
+            let mut broker = Broker::start();
+            broker.stop();
+            broker.restart(&["--amqp-listen", listen]);
             let greet = |ip: [u8; 4]| Wire::greet(SocketAddr::from((ip, broker.amqp.port()))).0;
             greet([127, 0, 0, 1]).call::<connection::Tune>(0, guest());
             let mut remote = greet([192, 0, 2, 1]);

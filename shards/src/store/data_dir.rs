@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::{Disk, FORMAT, OsDisk, StoreError, workers};
@@ -99,7 +99,8 @@ impl DataDir {
 
     fn write_format(&self) -> io::Result<()> {
         let draft = self.path.join("format.new");
-        let mut file = File::create(&draft)?;
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         writeln!(file, "{FORMAT_PREFIX}{FORMAT}")?;
         file.sync_all()?;
         fs::rename(draft, self.path.join(FORMAT_FILE))?;

@@ -9,6 +9,7 @@ use leveret_shards::value::{Table, Value};
 
 use super::Channel;
 use super::waiting::{Then, gone};
+use crate::access::Action;
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Consume;
 use crate::amqp091::exception::{Code, Result};
@@ -92,7 +93,7 @@ impl Channel {
         let mut subscribing =
             Box::new(Subscribing { tag, no_wait, subscription, arguments, asked: None });
         if consume.queue != REPLY_TO {
-            let queue = self.find_queue(consume.queue, scope)?;
+            let queue = self.find_queue(consume.queue, |name| Action::Consume(name), scope)?;
             apply_arguments(&consume.arguments, &queue, &mut subscribing.subscription)?;
             self.subscribe(queue, subscribing, scope);
             return Ok(());
@@ -168,7 +169,7 @@ impl Channel {
     }
 
     pub(super) fn get(&mut self, name: &str, no_ack: bool, scope: &mut Scope) -> Result {
-        let queue = self.find_queue(name, scope)?;
+        let queue = self.find_queue(name, |name| Action::Consume(name), scope)?;
         let slot = (!no_ack).then(|| {
             *self.getters.entry(queue.address.id).or_insert_with(|| {
                 let getter = Consumer { is_getter: true, ..Consumer::new(queue.address) };
@@ -180,6 +181,14 @@ impl Channel {
         scope.peer.affinity.observe(queue.address.shard, 1);
         self.wait(ids::BASIC_GET, 1, Then::Get { queue, slot });
         Ok(())
+    }
+
+    /// Direct reply-to needs no permission.
+    pub(super) fn check_consumers(&self, scope: &Scope) -> Result {
+        let subscribed = self.consumers.iter().filter(|(_, consumer)| consumer.tag.is_some());
+        let queues = subscribed.filter_map(|(_, consumer)| consumer.definition.as_ref());
+        let mut queues = queues.filter(|queue| queue.role != QueueRole::Reply);
+        Ok(queues.try_for_each(|queue| scope.check(Action::Consume(&queue.name)))?)
     }
 
     /// Sends a command to the queue of each subscribed consumer, and counts them.

@@ -11,6 +11,7 @@ use leveret_shards::topology::{
 use super::Channel;
 use super::consuming::REPLY_TO;
 use super::waiting::{Then, gone};
+use crate::access::Action;
 use crate::amqp091::codec::ids::{self, MethodId};
 use crate::amqp091::codec::method::ExchangeDeclare;
 use crate::amqp091::exception::{Code, Result};
@@ -41,6 +42,7 @@ impl Channel {
             self.wait(ids::EXCHANGE_DECLARE, 0, then);
             return Ok(());
         }
+        check_not_default(name)?;
         let unknown =
             || Code::PreconditionFailed.because(format_args!("unknown exchange type '{kind}'"));
         let declaration = ExchangeDeclaration {
@@ -112,6 +114,7 @@ impl Channel {
             return Ok(());
         }
         let declaration = (!passive).then_some(declaration);
+        declaration.iter().try_for_each(|it| scope.check(Action::DeclareQueue(it)))?;
         let queue = match (found, &declaration) {
             (Ok(queue), declaration) => {
                 queue.check_access(scope.peer.id)?;
@@ -148,7 +151,7 @@ impl Channel {
     }
 
     pub(super) fn purge_queue(&mut self, name: &str, no_wait: bool, scope: &mut Scope) -> Result {
-        let queue = self.find_queue(name, scope)?;
+        let queue = self.find_queue(name, |name| Action::Purge(name), scope)?;
         scope.tell(queue.address, Command::Purge);
         self.wait(ids::QUEUE_PURGE, 1, Then::Purge { queue, no_wait });
         Ok(())
@@ -163,6 +166,7 @@ impl Channel {
         scope: &mut Scope,
     ) -> Result {
         let name = strip_line_breaks(self.queue_name(name)?);
+        scope.check(Action::DeleteQueue(&name))?;
         let queue = scope.shard.topology().queue(scope.peer.vhost, name.as_bytes()).ok().cloned();
         if let Some(queue) = &queue {
             queue.check_access(scope.peer.id)?;
@@ -173,10 +177,16 @@ impl Channel {
         Ok(())
     }
 
-    /// A queue that this connection may use.
-    pub(super) fn find_queue(&self, name: &str, scope: &Scope) -> Result<Arc<QueueEntry>> {
-        let queue =
-            scope.shard.topology().queue(scope.peer.vhost, self.queue_name(name)?.as_bytes())?;
+    /// A queue that this connection may use for `action`.
+    pub(super) fn find_queue(
+        &self,
+        name: &str,
+        action: fn(&str) -> Action,
+        scope: &Scope,
+    ) -> Result<Arc<QueueEntry>> {
+        let name = self.queue_name(name)?;
+        scope.check(action(name))?;
+        let queue = scope.shard.topology().queue(scope.peer.vhost, name.as_bytes())?;
         queue.check_access(scope.peer.id)?;
         Ok(queue.clone())
     }
@@ -188,7 +198,7 @@ impl Channel {
         then: Then,
         scope: &mut Scope,
     ) -> Result {
-        scope.change(request);
+        scope.change(request)?;
         self.wait(method, 1, then);
         Ok(())
     }

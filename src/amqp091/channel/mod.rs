@@ -151,6 +151,16 @@ impl Channel {
         self.flush(scope);
     }
 
+    /// Closes the channel if it has a consumer that its user may no longer have.
+    pub fn review(&mut self, scope: &mut Scope) {
+        if self.state == State::Open
+            && !self.is_waiting()
+            && let Err(exception) = self.check_consumers(scope)
+        {
+            self.raise(exception.during(ids::BASIC_CONSUME), scope);
+        }
+    }
+
     /// Ends the channel along with its connection.
     pub fn abandon(&mut self, scope: &mut Scope) {
         self.release(Then::Close, scope);
@@ -266,12 +276,16 @@ impl Channel {
         self.flush(scope);
         match result {
             Err(exception) if exception.code.is_soft() => {
-                log_exception(&exception, scope);
-                self.release(Then::Raise(exception), scope);
+                self.raise(exception, scope);
                 self.proceed(None, scope)
             }
             result => result,
         }
+    }
+
+    fn raise(&mut self, exception: Box<Exception>, scope: &mut Scope) {
+        log_exception(&exception, scope);
+        self.release(Then::Raise(exception), scope);
     }
 
     #[inline]

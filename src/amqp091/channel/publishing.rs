@@ -10,6 +10,7 @@ use leveret_shards::shard::Route;
 use super::consuming::REPLY_TO;
 use super::waiting::Then;
 use super::{Channel, Mode, State};
+use crate::access::Action;
 use crate::amqp091::codec::content::Header;
 use crate::amqp091::codec::frame::{Frame, Kind};
 use crate::amqp091::codec::ids;
@@ -27,6 +28,18 @@ pub(super) struct Routing {
     mandatory: bool,
     /// The properties as they were published, if their headers hold `CC` or `BCC`.
     with_copies: Option<Box<[u8]>>,
+}
+
+impl Routing {
+    /// The envelope that `message` is routed by.
+    pub fn envelope<'a>(&'a self, message: &'a Message) -> Envelope<'a> {
+        let stored = message.envelope();
+        Envelope { properties: self.with_copies.as_deref().unwrap_or(stored.properties), ..stored }
+    }
+
+    pub fn has_copies(&self) -> bool {
+        self.with_copies.is_some()
+    }
 }
 
 /// A message whose frames did not all come together.
@@ -121,10 +134,8 @@ impl Channel {
         routing: &Routing,
         scope: &mut Scope,
     ) -> Result {
-        let stored = message.envelope();
-        let published = routing.with_copies.as_deref();
-        let envelope = Envelope { properties: published.unwrap_or(stored.properties), ..stored };
-        let route = Route { vhost: scope.peer.vhost, envelope, has_copies: published.is_some() };
+        let (envelope, has_copies) = (routing.envelope(&message), routing.has_copies());
+        let route = Route { vhost: scope.peer.vhost, envelope, has_copies };
         let is_routed = scope.shard.route(route)?;
         self.stage(message, is_routed, routing.mandatory, scope);
         Ok(())
@@ -264,7 +275,7 @@ fn whole_content<'a>(input: &'a [u8], scope: &Scope) -> Option<(Header<'a>, &'a 
 fn admit<'a>(
     publish: Publish<'a>,
     header: Header<'a>,
-    scope: &Scope,
+    scope: &mut Scope,
 ) -> Result<(Envelope<'a>, Summary<'a>)> {
     let summary = Summary::of(header.properties)?;
     check(publish, header, &summary, scope)?;
@@ -278,6 +289,7 @@ fn admit<'a>(
         properties: header.properties,
         ..Envelope::default()
     };
+    scope.check_publish(&envelope, summary.copies.has_any)?;
     Ok((envelope, summary))
 }
 
@@ -294,7 +306,7 @@ fn needs_amending(summary: &Summary) -> bool {
 #[inline(always)]
 fn check(publish: Publish, header: Header, summary: &Summary, scope: &Scope) -> Result {
     let (size, max_size) = (header.body_size, scope.peer.limits.max_message_bytes);
-    let (class, user, refused) = (header.class, scope.peer.user, Code::PreconditionFailed);
+    let (class, refused) = (header.class, Code::PreconditionFailed);
     Err(if class != ids::BASIC_CLASS {
         Code::UnexpectedFrame.because(format_args!(
             "expected content header for class 60, got one for class {class} instead"
@@ -305,11 +317,10 @@ fn check(publish: Publish, header: Header, summary: &Summary, scope: &Scope) -> 
         refused.because(format_args!(
             "message size {size} is larger than configured max size {max_size}"
         ))
-    } else if let Some(claimed) = summary.user_id.filter(|claimed| *claimed != user.as_bytes()) {
-        let claimed = String::from_utf8_lossy(claimed);
-        refused.because(format_args!(
-            "user_id property set to '{claimed}' but authenticated user was '{user}'"
-        ))
+    } else if let Some(Err(refusal)) =
+        summary.user_id.map(|user| scope.check(Action::ClaimUser(user)))
+    {
+        refusal.into()
     } else if summary.copies.is_malformed {
         refused.because("invalid message: the headers \"CC\" and \"BCC\" must be arrays")
     } else {

@@ -91,6 +91,10 @@ impl Channel {
     pub(super) fn commit(&mut self, scope: &mut Scope) -> Result {
         let first = self.publisher.next_number();
         let transaction = self.transaction()?;
+        // A permission may have gone since they were published.
+        for (message, routing) in &transaction.publishes {
+            scope.check_publish(&routing.envelope(message), routing.has_copies())?;
+        }
         transaction.committing_from = Some(first);
         for (message, routing) in mem::take(&mut transaction.publishes) {
             // A message's time in its queue starts now.

@@ -135,6 +135,7 @@ impl Amqp091 {
                 "number of channels opened ({open}) has reached the negotiated channel_max ({max})"
             )));
         }
+        scope.peer.pass.open_channel().map_err(|refusal| Code::NotAllowed.because(refusal))?;
         self.channels.insert(frame.channel, Box::default());
         scope.counters().channels_opened += 1;
         MethodWriter::new(&mut scope.peer.output.buffer, frame.channel, ids::CHANNEL_OPEN_OK)

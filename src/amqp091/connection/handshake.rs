@@ -5,15 +5,16 @@ use std::time::Duration;
 use leveret_shards::value::{Table, Value};
 
 use super::Amqp091;
-use crate::access;
+use crate::access::{Credentials, Mechanism};
 use crate::amqp091::codec::frame::{Frame, Kind, PROTOCOL_HEADER};
 use crate::amqp091::codec::ids;
 use crate::amqp091::codec::method::Method;
 use crate::amqp091::codec::table;
 use crate::amqp091::exception::{Code, Result};
 use crate::connection::view::PackedTable;
-use crate::connection::{CHANNEL_MAX, FRAME_MAX, Scope, Traits};
+use crate::connection::{CHANNEL_MAX, FRAME_MAX, Peer, Scope, Traits};
 
+const WITH_PASSWORD: [Mechanism; 2] = [Mechanism::Plain, Mechanism::AmqpPlain];
 const FRAME_MIN: u32 = 4096;
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -71,13 +72,14 @@ impl Amqp091 {
             ("shard", Value::I32(scope.shard.id().0.into())),
         ]);
         let (major, minor) = (0, 9);
+        let mechanisms = mechanism_names(scope.peer).join(" ");
         scope
             .peer
             .send(ids::CONNECTION_START)
             .octet(major)
             .octet(minor)
             .table(&properties)
-            .long_string("PLAIN AMQPLAIN")
+            .long_string(&mechanisms)
             .long_string("en_US");
         self.step = Step::StartOk;
     }
@@ -113,26 +115,31 @@ impl Amqp091 {
         let capabilities = properties.get("capabilities").and_then(Value::as_table);
         let has =
             |name: &str| capabilities.and_then(|all| all.get(name)) == Some(&Value::Bool(true));
-        let (user, password) = credentials(mechanism, response)?;
-        if !scope.peer.log_in(&user, &password) {
-            if !has("authentication_failure_close") {
-                scope.peer.close_without_a_word();
-                return Ok(());
-            }
-            return Err(Code::AccessRefused.because(format_args!(
-                "Login was refused using authentication mechanism {mechanism}. \
-                 For details see the broker logfile."
-            )));
-        }
+        begin_login(mechanism, response, scope.peer)?;
         scope.peer.profile.properties = PackedTable::new(properties);
         scope.peer.traits = Traits {
+            hears_refusal: has("authentication_failure_close"),
             hears_cancel: has("consumer_cancel_notify"),
             hears_blocked: has("connection.blocked"),
             adjusts_prefetch: properties.get("product") == Some(&Value::string("py-amqp")),
         };
-        let heartbeat = scope.peer.limits.heartbeat_seconds;
-        scope.peer.send(ids::CONNECTION_TUNE).short(CHANNEL_MAX).long(FRAME_MAX).short(heartbeat);
-        self.step = Step::TuneOk;
+        Ok(())
+    }
+
+    pub(super) fn answer_login(&mut self, is_in: bool, peer: &mut Peer) -> Result {
+        if is_in {
+            let heartbeat = peer.limits.heartbeat_seconds;
+            peer.send(ids::CONNECTION_TUNE).short(CHANNEL_MAX).long(FRAME_MAX).short(heartbeat);
+            self.step = Step::TuneOk;
+        } else if peer.traits.hears_refusal {
+            return Err(Code::AccessRefused.because(format_args!(
+                "Login was refused using authentication mechanism {}. \
+                 For details see the broker logfile.",
+                peer.mechanism()
+            )));
+        } else {
+            peer.close_without_a_word();
+        }
         Ok(())
     }
 
@@ -178,26 +185,32 @@ impl Amqp091 {
 }
 
 fn open(vhost: &str, scope: &mut Scope) -> Result {
-    scope.open(vhost).map_err(|missing| Code::NotAllowed.because(missing))?;
+    scope.open(vhost).map_err(|refusal| Code::NotAllowed.because(refusal))?;
     scope.peer.send(ids::CONNECTION_OPEN_OK).short_string("");
     Ok(())
 }
 
-/// The user name and password. A response that lacks them gives empty ones, which match no user.
-fn credentials(mechanism: &str, response: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
-    let owned = |text: Option<&[u8]>| text.unwrap_or_default().to_vec();
-    match mechanism {
-        "PLAIN" => {
-            let (user, password) = access::plain_credentials(response);
-            Ok((user.to_vec(), password.to_vec()))
-        }
-        "AMQPLAIN" => {
+fn mechanism_names(peer: &Peer) -> Vec<&'static str> {
+    peer.mechanisms(&WITH_PASSWORD).into_iter().map(Mechanism::name).collect()
+}
+
+/// A response that lacks the name or the password gives empty ones, which match no user.
+fn begin_login(mechanism: &str, response: &[u8], peer: &mut Peer) -> Result {
+    match peer.mechanisms(&WITH_PASSWORD).into_iter().find(|it| it.name() == mechanism) {
+        Some(Mechanism::AmqpPlain) => {
             let fields = table::decode(response).unwrap_or_default();
-            let field = |name: &str| owned(fields.get(name).and_then(Value::as_string));
-            Ok((field("LOGIN"), field("PASSWORD")))
+            let field =
+                |name: &str| fields.get(name).and_then(Value::as_string).unwrap_or_default();
+            let (name, password) = (field("LOGIN"), field("PASSWORD"));
+            peer.begin_login(Mechanism::AmqpPlain, Credentials::Password { name, password });
         }
-        _ => Err(Code::CommandInvalid.because(format_args!(
-            "unknown authentication mechanism '{mechanism}'; use PLAIN or AMQPLAIN"
-        ))),
+        Some(mechanism) => peer.begin_login(mechanism, Credentials::plain(response)),
+        None => {
+            let offered = mechanism_names(peer).join(" or ");
+            return Err(Code::CommandInvalid.because(format_args!(
+                "unknown authentication mechanism '{mechanism}'; use {offered}"
+            )));
+        }
     }
+    Ok(())
 }

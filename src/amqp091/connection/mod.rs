@@ -62,6 +62,17 @@ impl Protocol for Amqp091 {
         }
     }
 
+    fn end_login(&mut self, is_in: bool, peer: &mut Peer) {
+        let result = self.answer_login(is_in, peer);
+        self.conclude(result, peer);
+    }
+
+    fn review(&mut self, scope: &mut Scope) -> bool {
+        let is_complete = self.waiting_channels == 0;
+        self.for_each_channel(scope, Channel::review);
+        is_complete
+    }
+
     fn replay_held(&mut self, scope: &mut Scope) {
         let result = self.replay(scope);
         self.conclude(result, scope.peer);
@@ -157,6 +168,7 @@ impl Amqp091 {
         self.waiting_channels += usize::from(channel.is_waiting());
         if channel.is_closed() {
             self.channels.remove(&number);
+            scope.peer.pass.close_channel();
             scope.counters().channels_closed += 1;
         }
         result

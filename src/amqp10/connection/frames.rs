@@ -65,7 +65,7 @@ impl Amqp10 {
             (Performative::Close, _) => scope.peer.begin_close(),
             (Performative::Begin(begin), None) => self.begin(channel, begin, scope)?,
             (Performative::End, Some(State::Open)) => self.end_session(channel, None, scope),
-            (Performative::End, Some(_)) => drop(self.sessions.remove(&channel)),
+            (Performative::End, Some(_)) => self.forget_session(channel, scope.peer),
             (_, Some(State::Ending(_) | State::Ended)) => {}
             (_, Some(State::Open)) => {
                 if let Err(fault) = self.dispatch_in_session(channel, performative, input, scope)? {
@@ -117,6 +117,11 @@ impl Amqp10 {
         } else if begin.remote_channel.is_some() {
             return Err(Condition::IllegalState.because("a begin answers one that we did not send"));
         }
+        scope
+            .peer
+            .pass
+            .open_channel()
+            .map_err(|it| Condition::ResourceLimitExceeded.because(it))?;
         self.sessions.insert(
             channel,
             Box::new(Session::begin(channel, self.container.clone(), begin, scope.peer)),

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use leveret_shards::refusal::RefusalKind;
+
 use super::Amqp10;
-use crate::access;
+use crate::access::{Credentials, Mechanism};
 use crate::amqp10::codec::frame::{self, AMQP_HEADER, Frame, Kind, SASL_HEADER};
 use crate::amqp10::codec::performative::{Open, Performative};
 use crate::amqp10::codec::{Array, Binary, Composite, Encode, Map, Null, Symbol, code, descriptor};
@@ -56,18 +58,23 @@ impl Amqp10 {
                 send_sasl(descriptor::SASL_CHALLENGE, &Binary(""), scope.peer);
                 self.step = Step::SaslResponse;
             }
-            (
-                Step::SaslInit,
-                Performative::SaslInit { mechanism: "PLAIN", response: Some(response) },
-            )
-            | (Step::SaslResponse, Performative::SaslResponse(response)) => {
-                let (user, password) = access::plain_credentials(response);
-                let is_in = scope.peer.log_in(user, password);
-                self.end_sasl(is_in, scope.peer);
+            (Step::SaslResponse, Performative::SaslResponse(response)) => {
+                scope.peer.begin_login(Mechanism::Plain, Credentials::plain(response));
             }
-            (Step::SaslInit, Performative::SaslInit { mechanism, .. }) => {
-                tracing::warn!(client = %scope.peer.address, ?mechanism, "refusing a login: use PLAIN");
-                self.end_sasl(false, scope.peer);
+            (Step::SaslInit, Performative::SaslInit { mechanism, response }) => {
+                let (peer, credentials) =
+                    (&mut *scope.peer, Credentials::plain(response.unwrap_or_default()));
+                match peer
+                    .mechanisms(&[Mechanism::Plain])
+                    .into_iter()
+                    .find(|it| it.name() == mechanism)
+                {
+                    Some(mechanism) => peer.begin_login(mechanism, credentials),
+                    None => {
+                        tracing::warn!(client = %peer.address, ?mechanism, "refusing a login: its mechanism was not offered");
+                        self.end_sasl(false, peer);
+                    }
+                }
             }
             (Step::Open, Performative::Open(open)) => self.open(open, scope)?,
             (step, _) => {
@@ -85,14 +92,16 @@ impl Amqp10 {
             tracing::warn!(%client, ?header, "closing a connection: AMQP 1.0 must begin with SASL, and only with that");
             peer.close_without_a_word();
         } else if self.step == Step::SaslHeader {
-            send_sasl(descriptor::SASL_MECHANISMS, &Array(code::SYMBOL_8, &["PLAIN"]), peer);
+            let names: Vec<_> =
+                peer.mechanisms(&[Mechanism::Plain]).into_iter().map(Mechanism::name).collect();
+            send_sasl(descriptor::SASL_MECHANISMS, &Array(code::SYMBOL_8, &names), peer);
             self.step = Step::SaslInit;
         } else {
             self.step = Step::Open;
         }
     }
 
-    fn end_sasl(&mut self, is_in: bool, peer: &mut Peer) {
+    pub(super) fn end_sasl(&mut self, is_in: bool, peer: &mut Peer) {
         send_sasl(descriptor::SASL_OUTCOME, if is_in { &SASL_OK } else { &SASL_REFUSED }, peer);
         if is_in {
             self.step = Step::AmqpHeader;
@@ -111,7 +120,10 @@ impl Amqp10 {
         }
         open.properties.check()?;
         let vhost = open.hostname.and_then(|name| name.strip_prefix("vhost:")).unwrap_or("/");
-        scope.open(vhost).map_err(|missing| Condition::NotFound.because(missing))?;
+        scope.open(vhost).map_err(|refusal| match refusal.kind {
+            RefusalKind::PreconditionFailed => Condition::ResourceLimitExceeded.because(refusal),
+            _ => refusal.into(),
+        })?;
         let peer = &mut *scope.peer;
         peer.profile.properties = PackedTable::new(&values::table(open.properties));
         peer.profile.heartbeat_seconds = peer.limits.heartbeat_seconds;

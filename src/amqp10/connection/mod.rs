@@ -69,6 +69,18 @@ impl Protocol for Amqp10 {
         }
     }
 
+    fn end_login(&mut self, is_in: bool, peer: &mut Peer) {
+        self.end_sasl(is_in, peer);
+    }
+
+    fn review(&mut self, scope: &mut Scope) -> bool {
+        let is_complete = self.waiting_links == 0;
+        for key in self.keys() {
+            self.with_link(key, scope, |link, cx| link.review(cx));
+        }
+        is_complete
+    }
+
     fn is_waiting(&self) -> bool {
         self.waiting_links > 0
     }
@@ -208,8 +220,13 @@ impl Amqp10 {
         session.send(descriptor::END, &[&fault.as_deref()], peer);
         match fault {
             Some(_) => session.state = State::Ended,
-            None => drop(self.sessions.remove(&channel)),
+            None => self.forget_session(channel, peer),
         }
+    }
+
+    fn forget_session(&mut self, channel: u16, peer: &mut Peer) {
+        self.sessions.remove(&channel);
+        peer.pass.close_channel();
     }
 
     fn keys(&self) -> Vec<LinkKey> {

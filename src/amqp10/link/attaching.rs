@@ -67,7 +67,9 @@ impl Link {
         let address = attaching.address.as_deref().or(terminus.and_then(|it| it.address));
         (self.address, self.queue) = (address.map(Into::into), queue.clone());
         if attach.is_receiver {
-            let subscription = attaching.provision.and_then(|provision| provision.subscription);
+            let provision = attaching.provision.unwrap_or_default();
+            let subscription = provision.subscription;
+            self.pattern = provision.pattern.map(Box::new);
             let consumer = queue.map(|queue| queue.address).zip(subscription);
             if attaching.is_durable {
                 self.disposal = consumer.map(|(queue, _)| Disposal::IfClosed(queue));

@@ -307,6 +307,14 @@ impl Inbound {
         }
     }
 
+    /// A relay's messages are checked one by one.
+    pub fn review(&self, cx: &Context) -> Result {
+        match &self.recipient {
+            Recipient::Fixed(destination) => destination.check(cx),
+            Recipient::Relay(_) | Recipient::Management(_) => Ok(()),
+        }
+    }
+
     pub fn close(&mut self, cx: &mut Context) {
         self.is_open = false;
         self.take_partial(cx);

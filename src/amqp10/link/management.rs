@@ -14,6 +14,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::Context;
 use super::publishing::Published;
+use crate::access::Action;
 use crate::amqp10::address;
 use crate::amqp10::codec::sections::{Field, body_sections};
 use crate::amqp10::codec::{
@@ -177,13 +178,18 @@ fn ask(request: &Published, cx: &mut Context) -> Result<Option<Then>> {
         }
         _ => return Err(Failure(400, format!("'{method}' of '{to}' is not a known request"))),
     };
-    cx.scope.change(change);
+    cx.scope.change(change)?;
     Ok(Some(then))
 }
 
 fn ask_queue(method: &str, name: &str, cx: &mut Context) -> Result<Option<Then>> {
-    let found =
-        cx.scope.shard.topology().queue(cx.scope.peer.vhost, address::decode(name)?.as_bytes());
+    let name = address::decode(name)?;
+    match method {
+        "GET" => {}
+        "DELETE" => cx.scope.check(Action::DeleteQueue(&name))?,
+        _ => cx.scope.check(Action::Purge(&name))?,
+    }
+    let found = cx.scope.shard.topology().queue(cx.scope.peer.vhost, name.as_bytes());
     if method == "DELETE" && found.is_err() {
         return Ok(None);
     }

@@ -24,10 +24,12 @@ use self::inbound::{Inbound, Parked};
 use self::management::Call;
 pub use self::outbound::Annotations;
 use self::outbound::Outbound;
+use super::address::Pattern;
 use super::codec::descriptor;
 use super::codec::performative::{Flow, Transfer};
 use super::fault::{Condition, Fault, Result};
 use super::session::Session;
+use crate::access::Action;
 use crate::connection::Scope;
 
 /// To the engine, each link is a channel with one consumer.
@@ -88,6 +90,8 @@ pub struct Link {
     /// What it was attached to, for operators to see.
     address: Option<Box<str>>,
     queue: Option<Arc<QueueEntry>>,
+    /// What a receiver's queue was bound by.
+    pattern: Option<Box<Pattern>>,
     role: Role,
     task: Option<Task>,
     disposal: Option<Disposal>,
@@ -105,6 +109,7 @@ impl Link {
             name,
             address: None,
             queue: None,
+            pattern: None,
             role,
             task: None,
             disposal: None,
@@ -199,6 +204,18 @@ impl Link {
             } else {
                 return;
             }
+        }
+    }
+
+    /// Fails if the user could not attach the link any more.
+    pub fn review(&self, cx: &Context) -> Result {
+        match (&self.role, &self.queue) {
+            _ if self.is_waiting() => Ok(()),
+            (Role::Inbound(inbound), _) => inbound.review(cx),
+            (Role::Outbound(_), Some(queue)) => {
+                provision::check_use(&queue.name, self.pattern.as_deref(), true, cx)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -303,9 +320,15 @@ impl Link {
 
     fn leave(&mut self, farewell: Farewell, cx: &mut Context) {
         (self.role, self.failure) = (Role::None, None);
+        let may_delete =
+            |queue: &Arc<QueueEntry>| cx.scope.check(Action::DeleteQueue(&queue.name)).is_ok();
         match (self.disposal.take(), &farewell) {
-            (Some(Disposal::Always(queue)), _) => cx.scope.change(Request::DeleteQueue(queue.id)),
-            (Some(Disposal::IfClosed(queue)), Farewell::Detach { closed: true }) => {
+            (Some(Disposal::Always(queue)), _) => {
+                cx.scope.change(Request::DeleteQueue(queue.id)).expect("it needs no permission");
+            }
+            (Some(Disposal::IfClosed(queue)), Farewell::Detach { closed: true })
+                if self.queue.iter().all(may_delete) =>
+            {
                 cx.scope.tell(queue, Command::Delete { if_unused: true, if_empty: false });
             }
             _ => return self.say(farewell, cx),

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use leveret_shards::command::{Command, Reply, Subscription};
 use leveret_shards::refusal::RefusalKind;
-use leveret_shards::topology::{Answer, QueueDeclaration, QueueEntry, Request};
+use leveret_shards::topology::{Answer, QueueDeclaration, QueueEntry, Request, unguessable_name};
 use leveret_shards::value::{Table, Value};
 
 use super::{Context, SLOT};
+use crate::access::Action;
 use crate::amqp10::address::{self, Creation, Hints, Kind, Pattern, QueueName, Source};
 use crate::amqp10::fault::{Condition, Result};
 
@@ -35,7 +36,7 @@ pub(super) struct Provision {
     pub subscription: Option<Subscription>,
     /// `None` if the queue must exist.
     declaration: Option<QueueDeclaration>,
-    pattern: Option<Pattern>,
+    pub pattern: Option<Pattern>,
     no_local: bool,
     is_guess: bool,
     step: Step,
@@ -95,6 +96,9 @@ impl Provision {
 
     /// Takes the next step, given the answer to the last. Returns whether all is done.
     pub fn advance(&mut self, reply: Option<Reply>, cx: &mut Context) -> Result<bool> {
+        if self.step == Step::Nothing {
+            self.check(cx)?;
+        }
         let next = match (self.step, reply) {
             (Step::Nothing, _) if self.queue.is_none() => Step::Declare,
             (Step::Nothing, _) => Step::Bind,
@@ -123,6 +127,24 @@ impl Provision {
         self.ask(next, cx)
     }
 
+    /// Checks every step before the first, so that a refusal leaves no queue behind.
+    fn check(&self, cx: &Context) -> Result {
+        let name = match (&self.queue, &self.declaration) {
+            (Some(queue), _) => queue.name.to_string(),
+            (None, Some(declaration)) => {
+                cx.scope.check(Action::DeclareQueue(declaration))?;
+                let is_server_named = declaration.name.is_empty();
+                if is_server_named {
+                    unguessable_name("amq.gen-")
+                } else {
+                    declaration.name.clone()
+                }
+            }
+            (None, None) => unreachable!("a queue that is never made has been found"),
+        };
+        check_use(&name, self.pattern.as_ref(), self.subscription.is_some(), cx)
+    }
+
     fn ask(&mut self, step: Step, cx: &mut Context) -> Result<bool> {
         self.step = step;
         let Some(queue) = self.queue.as_ref().filter(|_| step != Step::Declare) else {
@@ -130,7 +152,7 @@ impl Provision {
             let declaration =
                 self.declaration.clone().filter(|_| self.declarations <= MAX_DECLARATIONS);
             let deleted = || Condition::NotFound.because("the queue has been deleted");
-            cx.scope.change(Request::DeclareQueue(declaration.ok_or_else(deleted)?));
+            cx.scope.change(Request::DeclareQueue(declaration.ok_or_else(deleted)?))?;
             return Ok(false);
         };
         match (step, &self.pattern, self.subscription) {
@@ -143,7 +165,7 @@ impl Provision {
                     .topology()
                     .exchange(cx.scope.peer.vhost, pattern.exchange.as_bytes())?;
                 let not_from = self.no_local.then_some(&*cx.session.container);
-                cx.scope.change(Request::Bind(pattern.binding(&queue.name, not_from)));
+                cx.scope.change(Request::Bind(pattern.binding(&queue.name, not_from)))?;
             }
             (_, _, Some(subscription)) => {
                 self.step = Step::Subscribe;
@@ -166,6 +188,22 @@ impl Provision {
             Some(pattern) == self.pattern && no_local == self.no_local
         })
     }
+}
+
+/// Whether the user may bind the queue by `pattern`, and consume it if it `consumes`.
+pub(super) fn check_use(
+    queue: &str,
+    pattern: Option<&Pattern>,
+    consumes: bool,
+    cx: &Context,
+) -> Result {
+    if let Some(pattern) = pattern {
+        cx.scope.check(Action::Bind(&pattern.binding(queue, None)))?;
+    }
+    if consumes {
+        cx.scope.check(Action::Consume(queue))?;
+    }
+    Ok(())
 }
 
 /// What a named subscription's queue was made for: the address, its pattern, and no-local.

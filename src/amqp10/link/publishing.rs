@@ -9,6 +9,7 @@ use leveret_shards::topology::QueueEntry;
 
 use super::Context;
 use super::provision::Provision;
+use crate::access::Action;
 use crate::amqp10::address::{self, Creation, Hints, Kind, QueueName, TOPIC_EXCHANGE, Target};
 use crate::amqp10::codec::Item;
 use crate::amqp10::codec::sections::{Field, Header, Sections, check_body};
@@ -107,13 +108,19 @@ impl Wishes {
 
 fn check_user(claimed: &[u8], cx: &Context) -> Result {
     // Some clients send an empty one when there is none.
-    let user = cx.scope.peer.user;
-    if claimed.is_empty() || claimed == user.as_bytes() {
+    if claimed.is_empty() {
         return Ok(());
     }
-    let claimed = String::from_utf8_lossy(claimed);
-    Err(Condition::UnauthorizedAccess
-        .because(format_args!("user-id is '{claimed}' but the authenticated user is '{user}'")))
+    cx.scope
+        .check(Action::ClaimUser(claimed))
+        .map_err(|it| Condition::UnauthorizedAccess.because(it))
+}
+
+/// Whether the user may send to the exchange, and with the key if that is known.
+fn check_sending(exchange: &str, key: Option<&str>, cx: &Context) -> Result {
+    let Some(key) = key else { return Ok(cx.scope.peer.pass.check_exchange(exchange)?) };
+    let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+    Ok(cx.scope.check(Action::Publish { exchange, routing_key, headers: None })?)
 }
 
 pub(super) fn hints(kind: Option<Kind>, cx: &Context) -> Hints {
@@ -133,15 +140,19 @@ impl Destination {
     /// Checks that a client may send there. Returns the work on its queue, if it has one.
     pub fn prepare(target: &Target, cx: &Context) -> Result<Option<Provision>> {
         match target {
-            Target::Queue(name) => return Provision::named(name, cx).map(Some),
-            Target::Exchange { name, .. } => {
+            Target::Queue(name) => {
+                check_sending("", None, cx)?;
+                return Provision::named(name, cx).map(Some);
+            }
+            Target::Exchange { name, key } => {
+                check_sending(name, key.as_deref(), cx)?;
                 cx.scope
                     .shard
                     .topology()
                     .exchange(cx.scope.peer.vhost, name.as_bytes())?
                     .check_public()?;
             }
-            Target::Topic { .. } => {}
+            Target::Topic { key } => check_sending(TOPIC_EXCHANGE, Some(key), cx)?,
         }
         Ok(None)
     }
@@ -157,6 +168,14 @@ impl Destination {
             }
             _ => Self::Queue { queue: queue?, topic_key: None },
         })
+    }
+
+    /// Whether the user may still send there.
+    pub fn check(&self, cx: &Context) -> Result {
+        match self {
+            Self::Queue { .. } => check_sending("", None, cx),
+            Self::Exchange { name, key, .. } => check_sending(name, key.as_deref(), cx),
+        }
     }
 
     /// Finds it again, after a change of topology.
@@ -179,11 +198,12 @@ impl Destination {
         publisher: &mut Publisher,
         cx: &mut Context,
     ) -> Result<bool> {
+        let gives_copies = cx.scope.peer.pass.may_publish_anything() || self.permit(message, cx)?;
         let (shard, vhost, origin) =
             (&mut *cx.scope.shard, cx.scope.peer.vhost, &*cx.session.container);
         let (exchange, routing_key, is_topic) = match self {
             Self::Queue { queue, topic_key } => {
-                if let Some(key) = topic_key {
+                if let Some(key) = topic_key.as_ref().filter(|_| gives_copies) {
                     let (exchange, routing_key) = (TOPIC_EXCHANGE.as_bytes(), key.as_bytes());
                     let envelope = Envelope { exchange, routing_key, ..message.envelope };
                     if shard
@@ -224,6 +244,20 @@ impl Destination {
         }
         shard.stage(publisher, Message::new(&envelope, message.body));
         Ok(true)
+    }
+
+    /// Checks that the user may send the message. Returns whether subscribers may get a copy too.
+    #[inline(never)]
+    fn permit(&self, message: &Published, cx: &mut Context) -> Result<bool> {
+        let (exchange, routing_key) = match self {
+            Self::Queue { queue, .. } => queue.name.as_bytes().split_at(0),
+            Self::Exchange { name, key: Some(key), .. } => (name.as_bytes(), key.as_bytes()),
+            Self::Exchange { name, key: None, .. } => (name.as_bytes(), subject(message)?),
+        };
+        let envelope = Envelope { exchange, routing_key, ..message.envelope };
+        cx.scope.check_publish(&envelope, message.has_copies)?;
+        let Self::Queue { topic_key: Some(key), .. } = self else { return Ok(false) };
+        Ok(cx.scope.may_publish(TOPIC_EXCHANGE.as_bytes(), key.as_bytes()))
     }
 }
 
