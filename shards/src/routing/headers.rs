@@ -20,7 +20,7 @@ use crate::value::{Table, Value};
 const MAX_CONDITIONS: usize = 256;
 
 pub(super) struct Condition<'a> {
-    name: &'a [u8],
+    pub name: &'a [u8],
     literal: Vec<u8>,
 }
 

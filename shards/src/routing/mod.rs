@@ -5,6 +5,7 @@
 
 mod canonical;
 mod consistent_hash;
+mod explain;
 mod guard;
 mod headers;
 mod targets;
@@ -21,6 +22,7 @@ pub(crate) use canonical::{canonical_fields, canonical_value};
 use consistent_hash::ConsistentHash;
 pub(crate) use consistent_hash::HashInput;
 pub use consistent_hash::HashedProperties;
+pub(crate) use explain::Candidate;
 pub(crate) use guard::ORIGIN;
 pub use guard::{NO_LOCAL_ARGUMENT, PREFIX_PATTERN_ARGUMENT};
 use headers::Headers;

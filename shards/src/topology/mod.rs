@@ -28,6 +28,7 @@ pub mod salvage;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod ttl;
 mod vhost;
 mod view;
@@ -59,6 +60,7 @@ pub use request::{
 };
 use router::Router;
 pub use settings::{Deduplication, Overflow, QueueSettings, Retry};
+pub use trace::{Step, Trace};
 pub use ttl::Ttl;
 pub use vhost::{Limit, VhostDetails, VhostEntry};
 use view::Directory;

@@ -44,6 +44,16 @@ impl Topology {
         Applying(verdict)
     }
 
+    /// What [`Self::apply`] would refuse. Nothing changes.
+    pub fn check(&self, edits: Vec<Edit>) -> Vec<Refused> {
+        self.hold(|Writer { registry, .. }| {
+            let savepoint = registry.savepoint();
+            let verdict = batch::judge(registry, edits, 0);
+            registry.roll_back(savepoint);
+            verdict.err().unwrap_or_default()
+        })
+    }
+
     /// Not for a shard, since it waits for other operators. It may show what is not on disk yet.
     pub fn read<T>(&self, look: impl FnOnce(View) -> T) -> T {
         self.hold(|writer| look(View(writer.registry.catalog())))

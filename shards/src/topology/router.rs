@@ -68,7 +68,7 @@ impl Vhosts {
         self.0.get(&id).ok_or_else(vhost_deleted)
     }
 
-    fn to_change(&mut self, id: VhostId) -> &mut Vhost {
+    fn get_mut(&mut self, id: VhostId) -> &mut Vhost {
         self.0.get_mut(&id).expect("an entry changes only while its virtual host exists")
     }
 }
@@ -161,7 +161,7 @@ impl Router {
             Entry::Queue(queue) if queue.is_holder() => {
                 self.holders.insert(queue.address.id, queue.address);
             }
-            Entry::Queue(queue) => self.vhosts.to_change(queue.vhost).queues.insert(queue),
+            Entry::Queue(queue) => self.vhosts.get_mut(queue.vhost).queues.insert(queue),
             Entry::Exchange(entry) => {
                 let slot = self.exchanges.insert(Exchange {
                     entry: entry.clone(),
@@ -170,7 +170,7 @@ impl Router {
                     visited_in: Cell::new(0),
                 });
                 self.vhosts
-                    .to_change(entry.vhost)
+                    .get_mut(entry.vhost)
                     .exchanges
                     .insert(entry.name.as_bytes().into(), slot);
             }
@@ -191,10 +191,9 @@ impl Router {
             Entry::Queue(queue) if queue.is_holder() => {
                 self.holders.remove(&queue.address.id);
             }
-            Entry::Queue(queue) => self.vhosts.to_change(queue.vhost).queues.remove(queue),
+            Entry::Queue(queue) => self.vhosts.get_mut(queue.vhost).queues.remove(queue),
             Entry::Exchange(entry) => {
-                let slot =
-                    self.vhosts.to_change(entry.vhost).exchanges.remove(entry.name.as_bytes());
+                let slot = self.vhosts.get_mut(entry.vhost).exchanges.remove(entry.name.as_bytes());
                 self.exchanges.remove(slot.expect("the exchange was added"));
             }
             Entry::Binding(binding) => {
@@ -207,9 +206,9 @@ impl Router {
 
     pub fn replace(&mut self, old: &Entry, new: &Entry) {
         match new {
-            Entry::Vhost(entry) => self.vhosts.to_change(entry.vhost).entry = entry.clone(),
+            Entry::Vhost(entry) => self.vhosts.get_mut(entry.vhost).entry = entry.clone(),
             Entry::Exchange(entry) => {
-                let slot = self.vhosts.to_change(entry.vhost).exchanges[entry.name.as_bytes()];
+                let slot = self.vhosts.get_mut(entry.vhost).exchanges[entry.name.as_bytes()];
                 self.exchanges[slot].entry = entry.clone();
             }
             _ => {
@@ -221,7 +220,7 @@ impl Router {
 
     /// The index that a binding belongs in, and its form there.
     fn rule<'a>(&mut self, binding: &'a BindingEntry) -> (&mut Index, Rule<'a>) {
-        let slots = &self.vhosts.to_change(binding.source.vhost).exchanges;
+        let slots = &self.vhosts.get_mut(binding.source.vhost).exchanges;
         let slot = |exchange: &ExchangeEntry| slots[exchange.name.as_bytes()];
         let (target, target_name) = match &binding.destination {
             End::Queue(queue) => (Target::Queue(queue.address), &*queue.name),

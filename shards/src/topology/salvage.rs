@@ -51,9 +51,9 @@ pub fn adopt_queues(
             registry.relocate(id, log);
             continue;
         }
-        let taken = &registry.catalog().vhost(vhost).expect("it was made sure of").queues;
+        let taken = registry.catalog().vhost(vhost).expect("it was made sure of");
         let mut name = format!("recovered-{}", id.0);
-        while taken.contains(&*name) {
+        while taken.queue(&name).is_some() {
             name.push('+');
         }
         registry.adopt_queue(vhost, id, log, name);
