@@ -33,6 +33,7 @@ pub struct Settings {
     pub shard_cores: Vec<usize>,
     /// At least one, and no name twice.
     pub vhosts: Vec<String>,
+    pub definitions: Option<PathBuf>,
     /// For all shards together: what messages may hold in memory before they are paged out.
     pub memory_budget_bytes: u64,
     /// Publishers are blocked while the disk has less room than this. The default depends on the disk.
@@ -79,10 +80,14 @@ pub struct Options {
     #[arg(value_parser = cores::parse_range)]
     cores: Vec<cores::CoreRange>,
 
-    /// The virtual hosts, separated by commas
+    /// Virtual hosts to create if they are missing, separated by commas
     #[arg(long, value_name = "LIST", value_delimiter = ',', action = ArgAction::Set)]
     #[arg(default_value = "/", value_parser = values::vhost)]
     vhosts: Vec<String>,
+
+    /// A definitions file, such as RabbitMQ exports, to import at every start
+    #[arg(long, value_name = "FILE")]
+    definitions: Option<PathBuf>,
 
     /// Memory that messages may hold before they are paged out [default: a quarter of the host's
     /// or cgroup's memory]
@@ -164,6 +169,7 @@ impl Options {
             data_dir: data_dir.ok_or(SettingsError::NoDataDir)?,
             shard_cores: cores::place_shards(self.shards, &self.cores, &usable)?,
             vhosts: self.vhosts,
+            definitions: self.definitions,
             memory_budget_bytes: memory_budget.ok_or(SettingsError::NoMemorySize)?,
             disk_free_min_bytes: self.disk_free_min,
             max_message_bytes: self.max_message_size,

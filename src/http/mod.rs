@@ -1,13 +1,21 @@
 //! HTTP, on one tokio thread of its own, so that no request takes a shard's time.
 
+mod bindings;
 pub mod caller;
+mod declaring;
+pub mod definitions;
+mod editing;
 pub mod error;
+mod exchanges;
 pub mod json;
 pub mod listing;
+mod parameters;
 mod permissions;
+mod policies;
 pub mod serve;
 mod sessions;
 mod users;
+mod vhosts;
 
 use std::io;
 use std::sync::Arc;
@@ -53,6 +61,9 @@ fn routes() -> Router<Arc<Api>> {
     routes = routes.route("/health", get(health));
     routes = routes.merge(crate::dashboard::routes());
     routes = routes.merge(sessions::routes()).merge(users::routes()).merge(permissions::routes());
+    routes = routes.merge(vhosts::routes()).merge(declaring::routes()).merge(exchanges::routes());
+    routes = routes.merge(bindings::routes()).merge(policies::routes()).merge(parameters::routes());
+    routes = routes.merge(definitions::routes());
     routes.fallback(async || ApiError::not_found())
 }
 

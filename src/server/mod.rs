@@ -30,6 +30,7 @@ use crate::access::{Access, AccessError};
 use crate::amqp10::convert::AnyProperties;
 use crate::connection::Limits;
 use crate::data_error::DataError;
+use crate::http::definitions;
 use crate::listen::Listener;
 use crate::settings::{BareAddress, Settings};
 
@@ -37,6 +38,8 @@ use crate::settings::{BareAddress, Settings};
 pub enum ServerError {
     #[error(transparent)]
     Data(#[from] DataError),
+    #[error(transparent)]
+    Definitions(#[from] definitions::LoadError),
     #[error(transparent)]
     Access(#[from] AccessError),
     #[error("cannot start shard {shard}: {cause}")]
@@ -109,6 +112,9 @@ impl Server {
         let clock = Clock::start();
         let (topology, shards) = open_engine(settings, &data_dir, &doorbells, clock)?;
         let access = Access::open(&topology, &settings.access, shards.len())?;
+        if let Some(path) = &settings.definitions {
+            definitions::load(path, &topology, access)?;
+        }
         access.seed(settings)?;
         let shared = Arc::new(Shared {
             clock,

@@ -31,7 +31,7 @@ pub fn check_not_default(exchange: &str) -> Result<(), Refusal> {
 }
 
 /// Whether a client may give this name to a new `kind` of thing.
-pub(super) fn check_new_name(kind: &str, name: &str) -> Result<(), Refusal> {
+pub fn check_new_name(kind: &str, name: &str) -> Result<(), Refusal> {
     if name.starts_with(RESERVED_PREFIX) {
         let text = format!("{kind} name '{name}' contains reserved prefix 'amq.*'");
         return Err(Refusal::access_refused(text));

@@ -55,6 +55,13 @@ pub struct BindingEntry {
     canonical_arguments: Box<[u8]>,
 }
 
+/// Equal for two bindings' arguments, sorted by name, if they mean the same.
+pub fn canonical_arguments(arguments: &Table) -> Vec<u8> {
+    let mut canonical = Vec::new();
+    canonical_fields(arguments, &mut canonical);
+    canonical
+}
+
 impl BindingEntry {
     pub(super) fn new(
         id: u64,
@@ -64,15 +71,8 @@ impl BindingEntry {
         mut arguments: Table<'static>,
     ) -> Self {
         arguments.0.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let mut canonical = Vec::new();
-        canonical_fields(&arguments, &mut canonical);
-        let canonical_arguments = canonical.into();
+        let canonical_arguments = canonical_arguments(&arguments).into();
         Self { id, source, destination, key: key.into(), arguments, canonical_arguments }
-    }
-
-    /// Equal for arguments that mean the same, and empty for none.
-    pub fn canonical_arguments(&self) -> &[u8] {
-        &self.canonical_arguments
     }
 
     /// Two requests mean the same binding if this is equal.

@@ -1,0 +1,110 @@
+//! Definitions files in RabbitMQ's format: everything but messages.
+
+mod export;
+mod import;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use leveret_shards::topology::Topology;
+use serde::Deserialize;
+
+use self::import::Import;
+use super::Api;
+use super::caller::Caller;
+use super::editing::{self, aside, writable};
+use super::error::{ApiError, Result};
+use crate::access::{Access, Tag};
+
+const MAX_BYTES: usize = 256 << 20;
+const TOO_LARGE: &str = "definitions may have at most 256 MiB";
+
+pub fn routes() -> Router<Arc<Api>> {
+    let both = get(download).post(upload);
+    Router::new()
+        .route("/api/definitions", both.clone())
+        .route("/api/definitions/{vhost}", both.clone())
+        .route("/api/all-configuration", both)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot read the definitions {path:?}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("nothing of the definitions {path:?} was loaded: {problems:?}")]
+    Refused { path: PathBuf, problems: Vec<String> },
+}
+
+/// Imports a file at start-up.
+pub fn load(path: &std::path::Path, topology: &Topology, access: &Access) -> Result<(), LoadError> {
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|it| it.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let import = Import { topology, access, vhost: None, is_dry_run: false };
+    let result = match read {
+        Err(cause) => return Err(LoadError::Unreadable { path: path.into(), cause }),
+        Ok(size) if size > MAX_BYTES => Err(vec![TOO_LARGE.into()]),
+        Ok(_) => import.run(&bytes),
+    };
+    result.map_err(|problems| LoadError::Refused { path: path.into(), problems })
+}
+
+async fn download(
+    caller: Caller,
+    State(api): State<Arc<Api>>,
+    vhost: Option<Path<String>>,
+) -> Result<Response> {
+    caller.require(Tag::Administrator)?;
+    let vhost = vhost.map(|name| editing::visible(&api, &caller, &name)).transpose()?;
+    let bytes = aside(&api, move |api| export::write(api, vhost)).await;
+    Ok(([(header::CONTENT_TYPE, "application/json")], bytes).into_response())
+}
+
+#[derive(Deserialize)]
+struct Mode {
+    #[serde(default)]
+    dry_run: bool,
+}
+
+async fn upload(
+    caller: Caller,
+    State(api): State<Arc<Api>>,
+    vhost: Option<Path<String>>,
+    Query(mode): Query<Mode>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode> {
+    caller.require(Tag::Administrator)?;
+    let vhost = vhost.map(|Path(name)| writable(&caller, &name).map(|_| name)).transpose()?;
+    let bytes = receive(&headers, body).await?;
+    let run = move |Api { topology, access, .. }: &Api| {
+        Import { topology, access, vhost: vhost.as_deref(), is_dry_run: mode.dry_run }.run(&bytes)
+    };
+    let Err(problems) = aside(&api, run).await else { return Ok(StatusCode::NO_CONTENT) };
+    let reason = match &problems[..] {
+        [only] => format!("nothing was imported: {only}"),
+        _ => format!("nothing was imported: {} (and more, in \"problems\")", problems[0]),
+    };
+    Err(ApiError { problems, ..ApiError::bad_request(reason) })
+}
+
+async fn receive(headers: &HeaderMap, body: Body) -> Result<bytes::Bytes> {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if text(header::CONTENT_TYPE).starts_with("multipart/") {
+        let reason = "send the file itself as the body, not in a form";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "bad_request", reason));
+    }
+    if text(header::CONTENT_LENGTH).parse().is_ok_and(|size: usize| size > MAX_BYTES) {
+        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "bad_request", TOO_LARGE));
+    }
+    let bytes = axum::body::to_bytes(body, MAX_BYTES).await;
+    bytes.map_err(|error| ApiError::bad_request(format_args!("{error} ({TOO_LARGE})")))
+}
