@@ -67,6 +67,8 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
         settings: settings.clone(),
         topology: server.topology.clone(),
         remote: server.remote.clone(),
+        watch: http::watch::Watch::new(&server.remote),
+        tls: tls.clone(),
         access: server.access,
         sessions: Default::default(),
         stopping,

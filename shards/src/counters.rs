@@ -174,16 +174,8 @@ pub struct Increase {
 #[derive(Debug)]
 pub struct Report {
     pub queues: Vec<QueueReport>,
-    /// How many changed queues wait for a later report, at most.
-    pub left: usize,
+    /// After this many more reports, every change so far will have been told.
+    pub slices_left: usize,
     pub increases: HashMap<VhostId, Increase>,
     pub logs: LogFigures,
-}
-
-/// Who consumes from a queue.
-#[derive(Debug, Default)]
-pub struct Subscribers {
-    pub connections: Vec<ConnectionId>,
-    /// The one that a queue with a single active consumer delivers to.
-    pub only: Option<ConsumerName>,
 }

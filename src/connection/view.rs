@@ -175,6 +175,10 @@ impl Connection {
         self.protocol.sessions()
     }
 
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
     pub fn vhost(&self) -> VhostId {
         self.peer.vhost
     }

@@ -1,7 +1,7 @@
 //! RabbitMQ's options for a list: filtering by name, sorting, paging and choosing columns.
 
-use std::cmp::Ordering;
 use std::convert::Infallible;
+use std::ops::Range;
 
 use axum::Json;
 use axum::body::Body;
@@ -43,6 +43,30 @@ impl Row for Value {
     }
 }
 
+/// What lacks the field comes first.
+#[derive(PartialEq, PartialOrd)]
+pub struct SortKey(Option<bool>, Option<f64>, Option<String>);
+
+impl From<Value> for SortKey {
+    fn from(value: Value) -> Self {
+        Self(value.as_bool(), value.as_f64(), value.as_str().map(Into::into))
+    }
+}
+
+/// The rows that a request asks for, in order.
+pub struct Chosen<R> {
+    rows: Vec<R>,
+    filtered_count: usize,
+    total_count: usize,
+}
+
+impl<R> Chosen<R> {
+    pub fn map<T>(self, change: impl FnMut(R) -> T) -> Chosen<T> {
+        let Self { rows, filtered_count, total_count } = self;
+        Chosen { rows: rows.into_iter().map(change).collect(), filtered_count, total_count }
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Listing {
@@ -66,21 +90,57 @@ impl<S: Sync> FromRequestParts<S> for Listing {
 
 impl Listing {
     /// `rows` come in the order that they should have if the request names none.
-    pub fn respond<R: Row>(self, mut rows: Vec<R>) -> Result<Response> {
+    pub fn respond<R: Row>(self, rows: Vec<R>) -> Result<Response> {
+        let chosen = self.choose(rows, R::name, |row| SortKey::from(row.sort_key(&self.sort)))?;
+        Ok(self.send(chosen))
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.page.is_some()
+    }
+
+    pub fn sort_field(&self) -> &str {
+        &self.sort
+    }
+
+    /// The first half of [`Self::respond`], for rows that are only borrowed. `key` gives a row's
+    /// [`Self::sort_field`].
+    pub fn choose<R, K: PartialOrd>(
+        &self,
+        mut rows: Vec<R>,
+        name: impl Fn(&R) -> &str,
+        key: impl Fn(&R) -> K,
+    ) -> Result<Chosen<R>> {
         let total_count = rows.len();
-        self.filter(&mut rows)?;
-        if !self.sort.is_empty() {
-            let mut keyed: Vec<_> = rows.drain(..).map(|r| (r.sort_key(&self.sort), r)).collect();
-            keyed.sort_by(|(one, _), (other, _)| compare(one, other));
-            rows.extend(keyed.into_iter().map(|(_, row)| row));
+        self.filter(&mut rows, name)?;
+        let filtered_count = rows.len();
+        let mut span = self.span(filtered_count)?;
+        if self.sort_reverse {
+            span = filtered_count - span.end..filtered_count - span.start;
         }
+        let mut rows = match self.sort.is_empty() {
+            true => rows.drain(span).collect(),
+            false => sorted_span(rows, key, span),
+        };
         if self.sort_reverse {
             rows.reverse();
         }
-        match self.page {
-            Some(page) => self.page(page, &rows, total_count),
-            None => Ok(self.stream(rows)),
-        }
+        Ok(Chosen { rows, filtered_count, total_count })
+    }
+
+    pub fn send(self, chosen: Chosen<impl Row>) -> Response {
+        let Some(page) = self.page else { return self.stream(chosen.rows) };
+        let items: Vec<_> = chosen.rows.iter().map(|row| self.select(row.render())).collect();
+        let mut page = json!({
+            "filtered_count": chosen.filtered_count,
+            "item_count": items.len(),
+            "page": page,
+            "page_count": chosen.filtered_count.div_ceil(self.page_size()),
+            "page_size": self.page_size(),
+            "total_count": chosen.total_count,
+        });
+        page["items"] = items.into();
+        Json(page).into_response()
     }
 
     /// The columns that the request asks for, of one item.
@@ -98,7 +158,7 @@ impl Listing {
         selected
     }
 
-    fn filter(&self, rows: &mut Vec<impl Row>) -> Result<()> {
+    fn filter<R>(&self, rows: &mut Vec<R>, name: impl Fn(&R) -> &str) -> Result<()> {
         if self.name.is_empty() {
             return Ok(());
         }
@@ -110,34 +170,27 @@ impl Listing {
         let mut failure = None;
         rows.retain(|row| {
             failure.is_none()
-                && regex.is_match(row.name()).map_err(|it| failure = Some(it)) == Ok(true)
+                && regex.is_match(name(row)).map_err(|it| failure = Some(it)) == Ok(true)
         });
         failure.map_or(Ok(()), |failure| Err(ApiError::bad_request(failure)))
     }
 
-    fn page(&self, page: usize, rows: &[impl Row], total_count: usize) -> Result<Response> {
-        let page_size = self.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+    fn page_size(&self) -> usize {
+        self.page_size.unwrap_or(DEFAULT_PAGE_SIZE)
+    }
+
+    /// Which of `count` rows are asked for.
+    fn span(&self, count: usize) -> Result<Range<usize>> {
+        let (Some(page), page_size) = (self.page, self.page_size()) else { return Ok(0..count) };
         if page == 0 || !(1..=MAX_PAGE_SIZE).contains(&page_size) {
             return Err(ApiError::bad_request(format_args!(
                 "page counts from 1, and page_size is from 1 to {MAX_PAGE_SIZE}"
             )));
         }
-        let page_count = rows.len().div_ceil(page_size);
-        if page > page_count.max(1) {
+        if page > count.div_ceil(page_size).max(1) {
             return Err(ApiError::bad_request("page_out_of_range"));
         }
-        let items = rows.iter().skip((page - 1) * page_size).take(page_size);
-        let items: Vec<_> = items.map(|row| self.select(row.render())).collect();
-        let page = json!({
-            "filtered_count": rows.len(),
-            "item_count": items.len(),
-            "items": items,
-            "page": page,
-            "page_count": page_count,
-            "page_size": page_size,
-            "total_count": total_count,
-        });
-        Ok(Json(page).into_response())
+        Ok((page - 1) * page_size..count.min(page * page_size))
     }
 
     fn stream(self, rows: Vec<impl Row>) -> Response {
@@ -166,9 +219,22 @@ fn field_at<'a>(item: &'a Value, path: &str) -> &'a Value {
     path.split('.').fold(item, |at, part| &at[part])
 }
 
-/// What lacks the field comes first.
-fn compare(one: &Value, other: &Value) -> Ordering {
-    let key = |value: &'_ Value| (value.as_bool(), value.as_f64());
-    let by_number = key(one).partial_cmp(&key(other)).expect("JSON has no NaN");
-    by_number.then_with(|| one.as_str().cmp(&other.as_str()))
+/// The rows that a stable sort would put in `span`, without sorting the others.
+fn sorted_span<R, K: PartialOrd>(
+    rows: Vec<R>,
+    key: impl Fn(&R) -> K,
+    span: Range<usize>,
+) -> Vec<R> {
+    let mut keys: Vec<_> = rows.iter().map(key).zip(0..).collect();
+    let compare = |one: &(K, usize), other: &_| one.partial_cmp(other).expect("no key is NaN");
+    if span.end < keys.len() {
+        keys.select_nth_unstable_by(span.end, compare);
+    }
+    if span.start > 0 {
+        keys[..span.end].select_nth_unstable_by(span.start, compare);
+    }
+    let keys = &mut keys[span];
+    keys.sort_unstable_by(compare);
+    let mut rows: Vec<_> = rows.into_iter().map(Some).collect();
+    keys.iter().filter_map(|(_, place)| rows[*place].take()).collect()
 }

@@ -16,6 +16,7 @@ pub mod serve;
 mod sessions;
 mod users;
 mod vhosts;
+pub mod watch;
 
 use std::io;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use crate::access::Access;
 use crate::listen::Listener;
 use crate::server::Remote;
 use crate::settings::Settings;
+use crate::tls::Tls;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot start the HTTP thread: {0}; check the limits on threads and open files")]
@@ -44,6 +46,8 @@ pub struct Api {
     pub settings: Settings,
     pub topology: Topology,
     pub remote: Remote,
+    pub watch: watch::Watch,
+    pub tls: Option<Arc<Tls>>,
     pub access: &'static Access,
     pub sessions: sessions::Sessions,
     pub stopping: Arc<AtomicBool>,
@@ -53,7 +57,12 @@ pub struct Api {
 /// check passes from then until `stopping` is set.
 pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
     let api = Arc::new(api);
-    Ok(serve::start(listeners, routes().with_state(api.clone()), &api.settings)?)
+    Ok(serve::start(
+        listeners,
+        routes().with_state(api.clone()),
+        &api.settings,
+        watch::keep_watching(api.clone()),
+    )?)
 }
 
 fn routes() -> Router<Arc<Api>> {
@@ -64,6 +73,7 @@ fn routes() -> Router<Arc<Api>> {
     routes = routes.merge(vhosts::routes()).merge(declaring::routes()).merge(exchanges::routes());
     routes = routes.merge(bindings::routes()).merge(policies::routes()).merge(parameters::routes());
     routes = routes.merge(definitions::routes());
+    routes = routes.merge(watch::routes());
     routes.fallback(async || ApiError::not_found())
 }
 

@@ -44,7 +44,12 @@ struct Site {
 }
 
 /// Serves `routes` on a thread of its own, until the process ends.
-pub fn start(listeners: Vec<Listener>, routes: Router, settings: &Settings) -> io::Result<()> {
+pub fn start(
+    listeners: Vec<Listener>,
+    routes: Router,
+    settings: &Settings,
+    background: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for Listener { is_proxied, tls, sockets, .. } in listeners {
         let site = Site { routes: routes.clone(), tls, head_timeout: settings.handshake_timeout };
@@ -54,6 +59,7 @@ pub fn start(listeners: Vec<Listener>, routes: Router, settings: &Settings) -> i
             runtime.spawn(lobby.run(socket, move |visitor| site.clone().greet(visitor)));
         }
     }
+    runtime.spawn(background);
     let run = move || runtime.block_on(std::future::pending::<()>());
     thread::Builder::new().name("http".into()).spawn(run).map(drop)
 }

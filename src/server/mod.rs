@@ -206,9 +206,7 @@ fn open_engine(
         disk: Arc::new(OsDisk),
         dir_of: &|log| data_dir.log_dir(log),
         options: LogOptions {
-            reserve_bytes: settings
-                .disk_free_min_bytes
-                .unwrap_or_else(|| default_free_min_bytes(data_dir)),
+            reserve_bytes: disk_free_min_bytes(settings),
             ..LogOptions::default()
         },
     };
@@ -222,8 +220,8 @@ fn open_engine(
     Ok((topology, shards))
 }
 
-/// A fixed amount would block publishers for good on a small disk.
-fn default_free_min_bytes(data_dir: &DataDir) -> u64 {
-    let disk_bytes = OsDisk.space(data_dir.path()).map_or(u64::MAX, |space| space.total_bytes);
-    (disk_bytes / 4).min(256 << 20)
+/// A fixed default would block publishers for good on a small disk.
+pub fn disk_free_min_bytes(settings: &Settings) -> u64 {
+    let disk_bytes = OsDisk.space(&settings.data_dir).map_or(u64::MAX, |space| space.total_bytes);
+    settings.disk_free_min_bytes.unwrap_or((disk_bytes / 4).min(256 << 20))
 }

@@ -60,10 +60,6 @@ impl Visit<'_> {
         self.sockets.capacity()
     }
 
-    pub fn connection(&self, id: ConnectionId) -> Option<&Connection> {
-        self.connection_at(*self.slots.get(&id)?)
-    }
-
     /// Returns `None` if the connection is not on this shard.
     pub fn with_connection<T>(
         &mut self,

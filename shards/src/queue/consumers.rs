@@ -10,7 +10,7 @@ use super::context::Context;
 use super::entry::Entry;
 use super::ready::Ready;
 use crate::command::{ChannelAddress, ConsumerSlot, Notice};
-use crate::counters::{ConsumerName as Name, DeliveryCounters, Subscribers};
+use crate::counters::{ConsumerName as Name, DeliveryCounters};
 use crate::credit::Grant;
 use crate::store::Tally;
 
@@ -223,10 +223,8 @@ impl Consumers {
         self.all.iter().map(|(_, consumer)| consumer).filter(|c| c.state == State::Active)
     }
 
-    pub fn subscribers(&self) -> Subscribers {
-        let name = |&index: &usize| name(self.all[index].channel, self.all[index].slot);
-        let connections = self.subscribed.iter().map(|index| name(index).0).collect();
-        Subscribers { connections, only: self.only.as_ref().map(name) }
+    pub fn only(&self) -> Option<Name> {
+        self.only.map(|index| name(self.all[index].channel, self.all[index].slot))
     }
 
     /// Every entry that is delivered and not settled.

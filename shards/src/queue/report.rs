@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Queue;
 use super::death::Reason;
-use crate::counters::{Life, QueueCounters, QueueLevels, QueueReport, Subscribers};
+use crate::counters::{ConsumerName, Life, QueueCounters, QueueLevels, QueueReport};
 use crate::topology::QueueEntry;
 
 /// All that a queue counts. It belongs to the queue, and goes where the queue goes.
@@ -37,8 +37,8 @@ impl Queue {
         QueueReport { definition, serial, counters, levels, active_ms, life }
     }
 
-    pub fn subscribers(&self) -> Subscribers {
-        self.consumers.subscribers()
+    pub fn single_active_consumer(&self) -> Option<ConsumerName> {
+        self.consumers.only()
     }
 
     fn levels(&self) -> QueueLevels {

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::Shard;
 use super::hosting::Hosted;
 use crate::counters::{
-    ClientCounters, Increase, Life, LogFigures, QueueReport, Report, Subscribers,
+    ClientCounters, ConsumerName, Increase, Life, LogFigures, QueueReport, Report,
 };
 use crate::ids::{QueueId, VhostId};
 
@@ -20,7 +20,7 @@ pub(super) struct Changes {
     /// Some may have left the shard since.
     pub queues: VecDeque<QueueId>,
     /// The last reports of queues that the watcher knows.
-    ended: Vec<QueueReport>,
+    ended: VecDeque<QueueReport>,
     increases: HashMap<VhostId, Increase>,
 }
 
@@ -35,7 +35,7 @@ impl Changes {
     pub fn note_end(&mut self, hosted: &mut Hosted) {
         let report = QueueReport { life: Life::Ended, ..hosted.report() };
         if report.serial > 1 {
-            self.ended.push(report);
+            self.ended.push_back(report);
         } else {
             let increase = self.increases.entry(report.definition.vhost).or_default();
             increase.fleeting_queues += report.counters;
@@ -58,24 +58,24 @@ impl Shard {
         &mut self.changes.increases.entry(vhost).or_default().clients
     }
 
-    /// Tells of up to `max_queues` changed queues, those first that changed first. Each change
-    /// is told once, so a shard can have only one watcher.
+    /// Tells of up to `max_queues` changed queues and as many that have ended, the oldest
+    /// news first. Each change is told once, so a shard can have only one watcher.
     pub fn report(&mut self, max_queues: usize) -> Report {
         let Changes { queues: changed, ended, increases } = &mut self.changes;
-        let mut queues = ended.split_off(ended.len().saturating_sub(max_queues));
-        let count = changed.len().min(max_queues - queues.len());
+        let mut queues: Vec<_> = ended.drain(..ended.len().min(max_queues)).collect();
+        let count = changed.len().min(max_queues);
         queues.reserve(count);
         for id in changed.drain(..count) {
             queues.extend(self.queues.get_mut(&id).map(|hosted| hosted.report()));
         }
-        let left = changed.len() + ended.len();
-        if left == 0 {
+        let slices_left = changed.len().max(ended.len()).div_ceil(max_queues);
+        if slices_left == 0 {
             changed.shrink_to(max_queues);
             ended.shrink_to_fit();
         }
         let mut logs = LogFigures::default();
         self.journals.iter_mut().for_each(|journal| logs += journal.log().figures());
-        Report { queues, left, increases: mem::take(increases), logs }
+        Report { queues, slices_left, increases: mem::take(increases), logs }
     }
 
     /// Puts a queue first in the next report.
@@ -83,8 +83,8 @@ impl Shard {
         self.changes.queues.push_front(id);
     }
 
-    /// `None` if the queue is not on this shard.
-    pub fn subscribers(&self, id: QueueId) -> Option<Subscribers> {
-        Some(self.queues.get(&id)?.queue.subscribers())
+    /// `None` too if the queue is not on this shard.
+    pub fn single_active_consumer(&self, id: QueueId) -> Option<ConsumerName> {
+        self.queues.get(&id)?.queue.single_active_consumer()
     }
 }
