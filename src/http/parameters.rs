@@ -210,14 +210,10 @@ fn tag_to_change(global: &str) -> Tag {
     if global == CLUSTER_NAME { Tag::Administrator } else { Tag::Policymaker }
 }
 
-pub fn node_name(_: &Api) -> String {
-    format!("leveret@{}", sysinfo::System::host_name().unwrap_or_default())
-}
-
 /// The node's name, unless it has been given another.
 pub fn cluster_name(api: &Api) -> Value {
     global(&api.topology, CLUSTER_NAME)
-        .map_or_else(|| node_name(api).into(), |mut it| it["value"].take())
+        .map_or_else(|| super::watch::node_name().into(), |mut it| it["value"].take())
 }
 
 async fn show_cluster_name(_: Caller, State(api): State<Arc<Api>>) -> Json<Value> {

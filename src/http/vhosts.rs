@@ -11,13 +11,13 @@ use leveret_shards::topology::{Edit, Limit, VhostDetails, VhostEntry};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Api;
 use super::caller::Caller;
 use super::editing::{self, Covered, Flag, aside, delete_status, is_set, put_status, writable};
 use super::error::{ApiError, Result};
 use super::json::Body;
 use super::listing::Listing;
 use super::parameters::Parameter;
+use super::{Api, watch};
 use crate::access::{Access, Tag};
 
 pub fn routes() -> Router<Arc<Api>> {
@@ -100,7 +100,8 @@ fn describe(api: &Api, vhost: &VhostEntry) -> Value {
     let mut item = definition(vhost);
     item["protected_from_deletion"] = vhost.details.is_protected_from_deletion.into();
     item["tracing"] = false.into();
-    item["cluster_state"] = json!({super::parameters::node_name(api): "running"});
+    item["cluster_state"] = json!({watch::node_name(): "running"});
+    watch::add_vhost_figures(api, vhost.vhost, &mut item);
     item
 }
 
@@ -109,6 +110,7 @@ async fn list(
     State(api): State<Arc<Api>>,
     listing: Listing,
 ) -> Result<Response> {
+    watch::catch_up(&api).await?;
     listing.respond(vhosts.iter().map(|vhost| describe(&api, vhost)).collect())
 }
 
@@ -120,6 +122,7 @@ async fn show(
 ) -> Result<Json<Value>> {
     caller.require(Tag::Administrator)?;
     let vhost = editing::visible(&api, &caller, &name)?;
+    watch::catch_up(&api).await?;
     Ok(Json(listing.select(describe(&api, &vhost))))
 }
 

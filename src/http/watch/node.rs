@@ -31,7 +31,6 @@ pub fn routes() -> Router<Arc<Api>> {
     Router::new()
         .route("/api/nodes", get(list))
         .route("/api/nodes/{name}", get(show))
-        .route("/api/cluster-name", get(async |_: Caller| Json(json!({"name": node_name()}))))
         .route("/api/feature-flags", nothing())
         .route("/api/deprecated-features", nothing())
         .route("/api/deprecated-features/used", nothing())

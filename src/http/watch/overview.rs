@@ -21,6 +21,7 @@ use crate::http::Api;
 use crate::http::caller::Caller;
 use crate::http::error::{ApiError, Result};
 use crate::http::listing::Listing;
+use crate::http::parameters::cluster_name;
 
 const MAX_SAMPLES: u64 = 1440;
 
@@ -64,6 +65,8 @@ async fn overview(
     let exchanges: usize =
         api.topology.read(|view| vhosts.iter().map(|vhost| view.exchanges(*vhost).len()).sum());
 
+    let mut overview = about(&api);
+
     let (mirror, sees_all) = (api.watch.mirror(), caller.has(Tag::Monitoring));
     let sources: Vec<_> = match sees_all {
         true => vec![&mirror.broker],
@@ -77,7 +80,6 @@ async fn overview(
     let rates = stats(ranges.msg_rates_age, ranges.msg_rates_incr)?;
     let lengths = stats(ranges.lengths_age, ranges.lengths_incr)?;
 
-    let mut overview = about(&api);
     overview["message_stats"] = message_stats(&rates);
     rates.write(&mut overview["churn_rates"], CHURN, |it| &it.clients);
     lengths.write(&mut overview["queue_totals"], LENGTHS, |it| &it.queues.levels);
@@ -104,7 +106,7 @@ fn about(api: &Api) -> Value {
         "management_version": product.version(),
         "rabbitmq_version": product.version(),
         "leveret_version": env!("CARGO_PKG_VERSION"),
-        "cluster_name": node_name(),
+        "cluster_name": cluster_name(api),
         "cluster_tags": {},
         "node_tags": {},
         "exchange_types": exchange_types(),
