@@ -3,6 +3,7 @@
 //! Each test starts a broker of its own. No test depends on speed: what must happen is awaited
 //! with a generous limit, and a slow machine can only hide what must not happen.
 
+mod access;
 mod acknowledgements;
 mod amqp10;
 mod channel_prefetch;

@@ -6,11 +6,14 @@ use super::client::{Body, Client10, Mail, MessageId};
 use super::raw::*;
 use crate::support::{Broker, Client};
 
-struct Manager(Raw, u32);
+pub struct Manager(Raw, u32);
 
 impl Manager {
     fn new(broker: &Broker) -> Self {
-        let mut raw = Raw::session(broker);
+        Self::on(Raw::session(broker))
+    }
+
+    pub fn on(mut raw: Raw) -> Self {
         let paired =
             Value::Map([(Value::Symbol("paired".into()), true.into())].into_iter().collect());
         for (handle, receives) in [(1_u32, true), (0, false)] {
@@ -44,6 +47,14 @@ impl Manager {
 
     #[track_caller]
     fn ask(&mut self, method: &str, path: &str, body: Value, status: &str) -> Value {
+        let (answered, body) = self.call(method, path, body);
+        assert_eq!(answered, status, "{body:?}");
+        body
+    }
+
+    /// The status and the body.
+    #[track_caller]
+    pub fn call(&mut self, method: &str, path: &str, body: Value) -> (String, Value) {
         self.1 += 1;
         let properties =
             composite(PROPERTIES, fields![u64::from(self.1), NULL, path, method, "$me"]);
@@ -57,14 +68,13 @@ impl Manager {
         let response: fe2o3_amqp::types::messaging::message::__private::Deserializable<Mail> =
             serde_amqp::from_slice(&payload).unwrap();
         let (properties, body) = (response.0.properties.unwrap(), response.0.body);
-        assert_eq!(properties.subject.unwrap(), status, "{body:?}");
         assert_eq!(properties.correlation_id, Some(MessageId::Ulong(self.1.into())));
         let Body::Value(value) = body else { panic!("{body:?}") };
-        value.0
+        (properties.subject.unwrap(), value.0)
     }
 }
 
-fn map<const N: usize>(entries: [(&str, Value); N]) -> Value {
+pub fn map<const N: usize>(entries: [(&str, Value); N]) -> Value {
     Value::Map(entries.into_iter().map(|(name, value)| (name.into(), value)).collect())
 }
 

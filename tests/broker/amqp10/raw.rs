@@ -17,7 +17,7 @@ pub const NULL: Value = Value::Null;
 macro_rules! fields {
     ($($field:expr),* $(,)?) => { vec![$(serde_amqp::Value::from($field)),*] };
 }
-pub(super) use fields;
+pub(crate) use fields;
 
 pub fn described(descriptor: u64, value: Value) -> Value {
     Value::Described(Box::new(Described { descriptor: Descriptor::Code(descriptor), value }))
@@ -184,7 +184,7 @@ impl Raw {
         assert_eq!(self.socket.read(&mut [0]).unwrap(), 0);
     }
 
-    fn exchange_header(&mut self, header: &[u8]) {
+    pub fn exchange_header(&mut self, header: &[u8]) {
         self.write(header);
         assert_eq!(self.read(8), header);
     }

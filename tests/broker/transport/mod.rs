@@ -3,5 +3,5 @@
 mod certificates;
 mod http;
 mod proxy;
-mod secured;
+pub mod secured;
 mod tls;
