@@ -71,6 +71,7 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
         tls: tls.clone(),
         access: server.access,
         sessions: Default::default(),
+        moving: Default::default(),
         stopping,
     };
     http::start(http_listeners, api)?;

@@ -1,6 +1,7 @@
 //! The AMQP 0-9-1 front end. It does no I/O: it takes bytes and the engine's
 //! events, drives the engine, and leaves bytes to write.
 
+pub mod admission;
 mod channel;
 pub mod codec;
 mod connection;

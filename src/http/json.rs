@@ -1,7 +1,11 @@
 //! JSON bodies, and AMQP tables as JSON.
 
+use std::fmt::Display;
+use std::str::FromStr;
+
 use axum::body::Bytes;
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_shards::value::{Table, Value};
 use serde::Deserialize;
@@ -22,6 +26,31 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let bytes =
             bytes.map_err(|it| ApiError::new(it.status(), "bad_request", it.body_text()))?;
         parse(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self)
+    }
+}
+
+/// A request's query.
+pub struct Options<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = Query::try_from_uri(&parts.uri);
+        Ok(Self(query.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?.0))
+    }
+}
+
+/// A number, which RabbitMQ's tools may send as a string.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Json", bound = "T: FromStr<Err: Display>")]
+pub struct Lenient<T: FromStr>(pub T);
+
+impl<T: FromStr> TryFrom<Json> for Lenient<T> {
+    type Error = T::Err;
+
+    fn try_from(json: Json) -> Result<Self, T::Err> {
+        json.as_str().map_or_else(|| json.to_string().parse(), str::parse).map(Self)
     }
 }
 

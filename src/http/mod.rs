@@ -9,6 +9,7 @@ pub mod error;
 mod exchanges;
 pub mod json;
 pub mod listing;
+mod messages;
 mod parameters;
 mod permissions;
 mod policies;
@@ -50,6 +51,8 @@ pub struct Api {
     pub tls: Option<Arc<Tls>>,
     pub access: &'static Access,
     pub sessions: sessions::Sessions,
+    /// Held while messages or a queue move: the engine lets one holder at a time stop a queue.
+    pub moving: tokio::sync::Mutex<()>,
     pub stopping: Arc<AtomicBool>,
 }
 
@@ -74,6 +77,7 @@ fn routes() -> Router<Arc<Api>> {
     routes = routes.merge(bindings::routes()).merge(policies::routes()).merge(parameters::routes());
     routes = routes.merge(definitions::routes());
     routes = routes.merge(watch::routes());
+    routes = routes.merge(messages::routes());
     routes.fallback(async || ApiError::not_found())
 }
 

@@ -150,6 +150,10 @@ impl Session {
         self.remote.visit(address.shard, move |visit| job(visit.shard, address))
     }
 
+    pub fn connection(&self) -> ConnectionId {
+        self.address.connection
+    }
+
     pub fn tell(&self, queue: QueueAddress, command: Command) {
         drop(self.with_shard(move |shard, from| shard.send(queue, from, command)));
     }

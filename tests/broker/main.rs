@@ -6,6 +6,7 @@
 mod access;
 mod acknowledgements;
 mod amqp10;
+mod browsing;
 mod channel_prefetch;
 mod confirms;
 mod connections;
@@ -31,6 +32,7 @@ mod paging;
 mod queues;
 mod races;
 mod redelivery;
+mod relocation;
 mod running;
 mod settings;
 mod shards;

@@ -11,6 +11,7 @@ use super::consuming::REPLY_TO;
 use super::waiting::Then;
 use super::{Channel, Mode, State};
 use crate::access::Action;
+use crate::amqp091::admission;
 use crate::amqp091::codec::content::Header;
 use crate::amqp091::codec::frame::{Frame, Kind};
 use crate::amqp091::codec::ids;
@@ -19,7 +20,6 @@ use crate::amqp091::codec::properties::{self, Edit, Summary};
 use crate::amqp091::exception::{Code, Result};
 use crate::connection::Scope;
 
-const MAX_TTL_MS: u64 = 315_360_000_000;
 const NO_ROUTE: u16 = 312;
 
 /// What routing needs beyond the message itself.
@@ -209,12 +209,7 @@ impl Channel {
     /// The properties to store: without `BCC`, and with the address of a direct reply-to.
     fn amend<'a>(&self, published: &'a [u8], mandatory: bool) -> Result<(Cow<'a, [u8]>, Routing)> {
         let summary = Summary::of(published)?;
-        let mut stored = Cow::from(published);
-        if summary.copies.has_bcc {
-            let mut headers = properties::headers(published);
-            headers.0.retain(|(name, _)| **name != *b"BCC");
-            stored = properties::edit(published, &[Edit::Headers(&headers)]).into();
-        }
+        let mut stored = admission::without_bcc(published, &summary);
         if wants_direct_reply(&summary) {
             let missing = || Code::PreconditionFailed.because("fast reply consumer does not exist");
             let (_, address) = self.reply_to.as_ref().ok_or_else(missing)?;
@@ -279,16 +274,9 @@ fn admit<'a>(
 ) -> Result<(Envelope<'a>, Summary<'a>)> {
     let summary = Summary::of(header.properties)?;
     check(publish, header, &summary, scope)?;
-    let envelope = Envelope {
-        persistent: summary.persistent,
-        priority: summary.priority,
-        published_ms: scope.shard.now_ms(),
-        ttl_ms: summary.expiration.map(parse_expiration).transpose()?,
-        exchange: publish.exchange,
-        routing_key: publish.routing_key,
-        properties: header.properties,
-        ..Envelope::default()
-    };
+    let (Publish { exchange, routing_key, .. }, properties) = (publish, header.properties);
+    let envelope = Envelope { exchange, routing_key, properties, ..Envelope::default() };
+    let envelope = admission::complete(envelope, &summary, scope.shard.now_ms())?;
     scope.check_publish(&envelope, summary.copies.has_any)?;
     Ok((envelope, summary))
 }
@@ -305,38 +293,20 @@ fn needs_amending(summary: &Summary) -> bool {
 
 #[inline(always)]
 fn check(publish: Publish, header: Header, summary: &Summary, scope: &Scope) -> Result {
-    let (size, max_size) = (header.body_size, scope.peer.limits.max_message_bytes);
-    let (class, refused) = (header.class, Code::PreconditionFailed);
-    Err(if class != ids::BASIC_CLASS {
-        Code::UnexpectedFrame.because(format_args!(
-            "expected content header for class 60, got one for class {class} instead"
-        ))
-    } else if publish.immediate {
-        Code::NotImplemented.because("immediate=true")
-    } else if size > max_size {
-        refused.because(format_args!(
-            "message size {size} is larger than configured max size {max_size}"
-        ))
-    } else if let Some(Err(refusal)) =
-        summary.user_id.map(|user| scope.check(Action::ClaimUser(user)))
-    {
-        refusal.into()
-    } else if summary.copies.is_malformed {
-        refused.because("invalid message: the headers \"CC\" and \"BCC\" must be arrays")
-    } else {
-        return Ok(());
-    })
+    if header.class != ids::BASIC_CLASS {
+        return Err(Code::UnexpectedFrame.because(format_args!(
+            "expected content header for class 60, got one for class {} instead",
+            header.class
+        )));
+    }
+    if publish.immediate {
+        return Err(Code::NotImplemented.because("immediate=true"));
+    }
+    admission::check(summary, header.body_size, scope.peer.limits.max_message_bytes)?;
+    Ok(summary.user_id.map_or(Ok(()), |user| scope.check(Action::ClaimUser(user)))?)
 }
 
-fn parse_expiration(text: &[u8]) -> Result<u64> {
-    let text = String::from_utf8_lossy(text);
-    text.parse().ok().filter(|ttl_ms| *ttl_ms <= MAX_TTL_MS).ok_or_else(|| {
-        Code::PreconditionFailed.because(format_args!(
-            "invalid expiration '{text}': it must be milliseconds, from 0 to {MAX_TTL_MS}"
-        ))
-    })
-}
-
+#[cold]
 fn send_back(message: &Message, scope: &mut Scope) {
     let envelope = message.envelope();
     scope
