@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use amq_protocol::protocol::{basic, exchange, queue};
+use serde_json::json;
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -31,6 +32,11 @@ fn write_archive() {
     let events = exchange::Declare { durable: true, ..new_exchange("events", "topic") };
     wire.call::<exchange::DeclareOk>(1, events);
     wire.declare("orders");
+    let http = Http::guest(&broker);
+    http.ok("PUT", "/api/users/ops", json!({"password": "secret", "tags": "administrator"}));
+    let terms = json!({"max-length": 4, "message-ttl": 300_000_000_000u64});
+    http.ok("PUT", "/api/policies/%2F/short", json!({"pattern": "^orders$", "definition": terms}));
+    http.ok("PUT", "/api/vhost-limits/%2F/max-queues", json!({"value": 2}));
     wire.call::<queue::DeclareOk>(1, ranked_queue());
     for (name, key) in [("orders", "order.*"), ("ranked", "#")] {
         wire.call::<queue::BindOk>(
@@ -60,6 +66,9 @@ fn a_data_folder_of_format_1_opens() {
     tar(&broker, &["-xzf", ARCHIVE]);
     broker.restart(TWO_SHARDS);
 
+    let http = Http::user(&broker, "ops", "secret");
+    assert_eq!(http.get("/api/policies/%2F/short")["definition"]["max-length"], 4);
+    assert_eq!(http.get("/api/vhost-limits")[0]["value"], json!({"max-queues": 2}));
     let mut wire = Wire::open(&broker);
     wire.fill(to_exchange("events", "order.sent"), 4..5);
     wire.fill(to_exchange("events", "other"), 5..6);

@@ -40,5 +40,6 @@ mod slow_clients;
 mod stopping;
 mod stress;
 mod support;
+mod topology;
 mod transactions;
 mod transport;

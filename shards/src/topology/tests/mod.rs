@@ -2,8 +2,11 @@
 
 mod declarations;
 mod durability;
+mod edits;
 mod model;
+mod policies;
 mod routes;
+mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
