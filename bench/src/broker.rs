@@ -2,10 +2,15 @@
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri};
 use anyhow::{Context, Result, anyhow, ensure};
+use rustls::ClientConfig;
+
+use crate::stream::{self, Stream};
 
 #[derive(Clone)]
 pub struct Broker {
@@ -13,29 +18,30 @@ pub struct Broker {
     pub uri: AMQPUri,
     /// Whether messages travel over AMQP 1.0.
     pub is_amqp10: bool,
+    pub tls: Option<Arc<ClientConfig>>,
     pub pid: Option<u32>,
     /// The limit on each wait for this broker.
     pub timeout: Duration,
 }
 
 impl Broker {
-    /// Reads `URI` or `NAME=URI`.
-    pub fn parse(text: &str, timeout: Duration) -> Result<Self> {
+    /// Reads `URI` or `NAME=URI`. `ca` holds the authorities that TLS trusts.
+    pub fn parse(text: &str, timeout: Duration, ca: Option<&Path>) -> Result<Self> {
         let named = text
             .split_once('=')
             .filter(|(name, _)| !name.is_empty() && !name.contains([':', '/', '@']));
         let uri_text = named.map_or(text, |(_, uri)| uri);
-        let amqp10 = uri_text.strip_prefix("amqp10://").map(|rest| format!("amqp://{rest}"));
+        let amqp10 = uri_text.strip_prefix("amqp10").map(|rest| format!("amqp{rest}"));
         let uri: AMQPUri = amqp10
             .as_deref()
             .unwrap_or(uri_text)
             .parse()
             .map_err(|reason| anyhow!("--broker takes [NAME=]amqp://…: {reason}"))?;
-        ensure!(uri.scheme == AMQPScheme::AMQP, "amqps is not supported");
         ensure!(!uri_text.contains('?'), "query parameters in a broker's URI are not supported");
         let address = || format!("{}:{}", uri.authority.host, uri.authority.port);
         Ok(Self {
             name: named.map_or_else(address, |(name, _)| name.to_owned()),
+            tls: (uri.scheme == AMQPScheme::AMQPS).then(|| stream::tls_config(ca)).transpose()?,
             uri,
             is_amqp10: amqp10.is_some(),
             pid: None,
@@ -44,7 +50,7 @@ impl Broker {
     }
 
     /// A blocking socket on which every read and write has the time limit.
-    pub fn connect(&self) -> Result<TcpStream> {
+    pub fn connect(&self) -> Result<Stream> {
         let (host, port) = (self.uri.authority.host.as_str(), self.uri.authority.port);
         let connect = || {
             let mut attempt = Err(io::Error::other("the host has no address"));
@@ -57,7 +63,11 @@ impl Broker {
             stream.set_write_timeout(Some(self.timeout))?;
             io::Result::Ok(stream)
         };
-        connect().with_context(|| format!("cannot connect to {host}:{port}"))
+        let socket = connect().with_context(|| format!("cannot connect to {host}:{port}"))?;
+        match &self.tls {
+            Some(config) => Stream::secure(socket, config.clone(), host).context("TLS failed"),
+            None => Ok(Stream::Plain(socket)),
+        }
     }
 }
 
@@ -66,7 +76,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Broker> {
-        Broker::parse(text, Duration::ZERO)
+        Broker::parse(text, Duration::ZERO, None)
     }
 
     #[test]
@@ -84,7 +94,7 @@ mod tests {
         for text in [
             "me:secret@host",
             "amqp://me:secret@host:port",
-            "amqps://me:secret@h",
+            "amqp11://me:secret@h",
             "amqp://me:secret@h?a=1",
         ] {
             let error = format!("{:#}", parse(text).err().unwrap());

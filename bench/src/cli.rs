@@ -21,7 +21,7 @@ pub struct Cli {
     /// What to run
     #[arg(value_name = "SCENARIO", default_value = "custom")]
     scenarios: Vec<Name>,
-    /// A broker to measure; amqp10:// for AMQP 1.0. Repeat it to compare the first with the others
+    /// A broker to measure; amqp10:// for AMQP 1.0, amqps:// or amqp10s:// for TLS. Repeat it to compare the first with the others
     #[arg(
         short,
         long = "broker",
@@ -29,6 +29,9 @@ pub struct Cli {
         default_value = "amqp://127.0.0.1:5672"
     )]
     brokers: Vec<String>,
+    /// A PEM file of the authorities that TLS trusts [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// The broker's process on this host, for its CPU time and memory
     #[arg(long = "pid", value_name = "[NAME=]PID")]
     pids: Vec<String>,
@@ -302,7 +305,7 @@ impl Cli {
     fn brokers(&self) -> Result<Vec<Broker>> {
         let mut brokers = Vec::<Broker>::new();
         for text in &self.brokers {
-            let broker = Broker::parse(text, self.timeout)?;
+            let broker = Broker::parse(text, self.timeout, self.ca.as_deref())?;
             let name = &broker.name;
             ensure!(
                 brokers.iter().all(|other| other.name != *name),
@@ -310,6 +313,10 @@ impl Cli {
             );
             brokers.push(broker);
         }
+        ensure!(
+            self.ca.is_none() || brokers.iter().any(|broker| broker.tls.is_some()),
+            "--ca needs a broker with amqps:// or amqp10s://"
+        );
         for text in &self.pids {
             let (name, pid) = text
                 .rsplit_once('=')

@@ -1,7 +1,6 @@
 //! What the runner needs from a protocol. A [`Client`] sets things up with blocking calls, and then turns into a
 //! [`Sender`] or a [`Receiver`], which only translate: the runner owns the socket, the clock and the checks.
 
-use std::net::TcpStream;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use crate::broker::Broker;
 use crate::load::{Arguments, Exchange};
 use crate::scenario::Operation;
 use crate::stamp::Stamp;
+use crate::stream::Stream;
 use crate::topology::Topology;
 
 /// The runner's read buffer holds at least one frame of this size.
@@ -47,13 +47,9 @@ pub trait Client: Sized {
         operation: Operation,
         goes_on: impl FnMut() -> bool,
     ) -> Result<()>;
-    fn into_sender(self, topology: &Topology, publisher: u16) -> Result<(TcpStream, Self::Sender)>;
+    fn into_sender(self, topology: &Topology, publisher: u16) -> Result<(Stream, Self::Sender)>;
     /// The subscriptions are the receiver's first output, so that no delivery comes before the clock starts.
-    fn into_receiver(
-        self,
-        topology: &Topology,
-        consumer: u16,
-    ) -> Result<(TcpStream, Self::Receiver)>;
+    fn into_receiver(self, topology: &Topology, consumer: u16) -> Result<(Stream, Self::Receiver)>;
 }
 
 pub trait Link: Send {

@@ -16,6 +16,7 @@ mod report;
 mod run;
 mod scenario;
 mod stamp;
+mod stream;
 mod topology;
 mod vary;
 

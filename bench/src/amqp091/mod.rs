@@ -1,7 +1,6 @@
 //! The AMQP 0-9-1 client: the handshake and control methods here, the hot paths in `sender` and `receiver`.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
@@ -11,6 +10,7 @@ use crate::broker::Broker;
 use crate::client::{Client, MAX_FRAME_BYTES};
 use crate::load::{Argument, Arguments, Exchange};
 use crate::scenario::Operation;
+use crate::stream::Stream;
 use crate::topology::Topology;
 
 const MIN_FRAME_BYTES: usize = 4096;
@@ -44,7 +44,7 @@ mod sender;
 
 /// Reads exactly one frame at a time, so that nothing is left in a buffer when the socket is handed over.
 pub struct Amqp091 {
-    stream: TcpStream,
+    stream: Stream,
     frame_max: usize,
     product: String,
 }
@@ -263,7 +263,7 @@ impl Client for Amqp091 {
         mut self,
         topology: &Topology,
         publisher: u16,
-    ) -> Result<(TcpStream, Self::Sender)> {
+    ) -> Result<(Stream, Self::Sender)> {
         if topology.load.transactions {
             call!(self, Tx, tx::Select(tx::Select {}) -> SelectOk)?;
         } else if topology.load.confirms > 0 {
@@ -276,7 +276,7 @@ impl Client for Amqp091 {
         mut self,
         topology: &Topology,
         consumer: u16,
-    ) -> Result<(TcpStream, Self::Receiver)> {
+    ) -> Result<(Stream, Self::Receiver)> {
         // Sent even when it is 0, for no limit, because some brokers have a limit of their own by default.
         let qos = basic::Qos { prefetch_count: topology.load.prefetch, global: false };
         call!(self, Basic, basic::Qos(qos) -> QosOk)?;

@@ -5,7 +5,6 @@ mod receiver;
 mod sender;
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -15,6 +14,7 @@ use crate::broker::Broker;
 use crate::client::{Client, MAX_FRAME_BYTES};
 use crate::load::{Arguments, Exchange};
 use crate::scenario::{Operation, Scenario};
+use crate::stream::Stream;
 use crate::topology::Topology;
 
 pub struct Amqp10 {
@@ -41,7 +41,7 @@ pub fn check(scenario: &Scenario) -> Result<()> {
 
 /// A connection with its one session begun.
 struct Session {
-    stream: TcpStream,
+    stream: Stream,
     frame_max: usize,
     /// The broker's first transfer id, and how many transfer frames it takes for now.
     first_transfer_id: u32,
@@ -79,7 +79,7 @@ impl Session {
     }
 }
 
-fn greet(stream: &mut TcpStream, header: &[u8; 8]) -> Result<()> {
+fn greet(stream: &mut Stream, header: &[u8; 8]) -> Result<()> {
     let mut answer = [0; 8];
     stream.write_all(header).and_then(|()| stream.read_exact(&mut answer)).map_err(explain)?;
     ensure!(answer == *header, "the broker does not speak AMQP 1.0");
@@ -87,7 +87,7 @@ fn greet(stream: &mut TcpStream, header: &[u8; 8]) -> Result<()> {
 }
 
 /// Reads exactly one frame in answer, and returns its fields.
-fn call(stream: &mut TcpStream, request: &[u8], answer: u8) -> Result<Vec<u8>> {
+fn call(stream: &mut Stream, request: &[u8], answer: u8) -> Result<Vec<u8>> {
     let mut head = [0; frame::HEAD_BYTES];
     stream.write_all(request).and_then(|()| stream.read_exact(&mut head)).map_err(explain)?;
     let mut bytes = head.to_vec();
@@ -168,7 +168,7 @@ impl Client for Amqp10 {
         unreachable!("`check` refuses these scenarios")
     }
 
-    fn into_sender(self, topology: &Topology, publisher: u16) -> Result<(TcpStream, Self::Sender)> {
+    fn into_sender(self, topology: &Topology, publisher: u16) -> Result<(Stream, Self::Sender)> {
         self.manager.close()?;
         let mut session = Session::begin(&self.broker)?;
         let (sender, attach) =
@@ -177,11 +177,7 @@ impl Client for Amqp10 {
         Ok((session.stream, sender))
     }
 
-    fn into_receiver(
-        self,
-        topology: &Topology,
-        consumer: u16,
-    ) -> Result<(TcpStream, Self::Receiver)> {
+    fn into_receiver(self, topology: &Topology, consumer: u16) -> Result<(Stream, Self::Receiver)> {
         self.manager.close()?;
         let session = Session::begin(&self.broker)?;
         Ok((session.stream, receiver::Receiver::new(topology, consumer, session.first_transfer_id)))

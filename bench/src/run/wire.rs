@@ -1,18 +1,20 @@
 //! A non-blocking socket, its read buffer, and what is known of its readiness.
 
 use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, bail};
 use mio::event::Event;
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use crate::client::{Link, MAX_FRAME_BYTES};
+use crate::stream::Stream;
 
 const BUFFER_BYTES: usize = 2 * MAX_FRAME_BYTES;
 
 pub struct Wire {
-    stream: TcpStream,
+    stream: Stream,
     buffer: Vec<u8>,
     filled: usize,
     readable: bool,
@@ -22,21 +24,21 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(stream: std::net::TcpStream) -> Result<Self> {
-        stream.set_nonblocking(true)?;
-        let stream = TcpStream::from_std(stream);
+    pub fn new(stream: Stream) -> Result<Self> {
+        stream.socket().set_nonblocking(true)?;
         Ok(Self {
+            readable: stream.is_buffered(),
             stream,
             buffer: vec![0; BUFFER_BYTES],
             filled: 0,
-            readable: false,
             writable: true,
             hung_up: false,
         })
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> Result<()> {
-        Ok(registry.register(&mut self.stream, token, Interest::READABLE | Interest::WRITABLE)?)
+        let fd = self.stream.socket().as_raw_fd();
+        Ok(registry.register(&mut SourceFd(&fd), token, Interest::READABLE | Interest::WRITABLE)?)
     }
 
     pub fn note(&mut self, event: &Event) {
@@ -65,7 +67,8 @@ impl Wire {
             Err(error) => return Err(error).context("cannot read from the broker"),
         }
         // A short read emptied the socket, which saves a second call to find that out.
-        self.readable = self.filled == self.buffer.len() || self.hung_up;
+        self.readable =
+            self.filled == self.buffer.len() || self.hung_up || self.stream.is_buffered();
         let used = decode(&self.buffer[..self.filled])?;
         self.buffer.copy_within(used..self.filled, 0);
         self.filled -= used;
@@ -74,13 +77,19 @@ impl Wire {
 
     /// Writes as much of the link's output as fits, and returns whether that was all of it.
     pub fn flush(&mut self, link: &mut impl Link) -> Result<bool> {
-        while self.writable && !link.output().is_empty() {
-            match self.stream.write(link.output()) {
-                Ok(count) => link.advance(count),
+        while !link.output().is_empty() || self.stream.has_unsent() {
+            if !self.writable {
+                return Ok(false);
+            }
+            let written = match link.output() {
+                [] => self.stream.flush(),
+                output => self.stream.write(output).map(|count| link.advance(count)),
+            };
+            match written {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
-                Err(error) => return Err(error).context("cannot write to the broker"),
+                other => other.context("cannot write to the broker")?,
             }
         }
-        Ok(link.output().is_empty())
+        Ok(true)
     }
 }
