@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::doctor::Doctor;
 use crate::settings::{Options, Settings, SettingsError, sources};
 use crate::store_command::StoreCommand;
 
@@ -33,12 +34,15 @@ enum Tool {
     /// Check or repair the data folder of a broker that is stopped
     #[command(subcommand, arg_required_else_help = false)]
     Store(StoreCommand),
+    /// Check that this host suits a broker with these settings
+    Doctor(Doctor),
 }
 
 /// What the command line asks for.
 pub enum Invocation {
     Serve(Settings),
     Store(StoreCommand, Settings),
+    Doctor(Doctor, Settings),
 }
 
 /// Reads `arguments`, the environment and the settings file. Prints and exits on `--help` and
@@ -53,6 +57,7 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Invocation, SettingsError> {
     Ok(match cli.tool {
         None => Invocation::Serve(settings),
         Some(Tool::Store(command)) => Invocation::Store(command, settings),
+        Some(Tool::Doctor(doctor)) => Invocation::Doctor(doctor, settings),
     })
 }
 

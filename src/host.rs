@@ -66,6 +66,12 @@ pub fn memory_bytes() -> Option<u64> {
 /// `shards` executors can start.
 pub fn prepare(shards: usize) -> Result<(), HostError> {
     rlimit::increase_nofile_limit(u64::MAX).map_err(HostError::Limits)?;
+    raise_memlock(shards)?;
+    check_io_uring()
+}
+
+/// Returns the limit in bytes, if it is enough for `shards` executors.
+pub fn raise_memlock(shards: usize) -> Result<u64, HostError> {
     let limit_bytes = Resource::MEMLOCK.get_hard().map_err(HostError::Limits)?;
     let set_memlock = |bytes| Resource::MEMLOCK.set(bytes, limit_bytes).map_err(HostError::Limits);
 
@@ -80,10 +86,10 @@ pub fn prepare(shards: usize) -> Result<(), HostError> {
     if limit_kib < needed_kib {
         return Err(HostError::Memlock { limit_kib, needed_kib, shards });
     }
-    check_io_uring()
+    Ok(limit_bytes)
 }
 
-fn check_io_uring() -> Result<(), HostError> {
+pub fn check_io_uring() -> Result<(), HostError> {
     let ring = IoUring::new(2).map_err(|cause| match cause.kind() {
         io::ErrorKind::OutOfMemory => HostError::MemlockTaken,
         _ => HostError::NoIoUring(cause),

@@ -8,6 +8,7 @@ pub mod cli;
 pub mod connection;
 mod dashboard;
 pub mod data_error;
+pub mod doctor;
 pub mod host;
 pub mod http;
 pub mod listen;

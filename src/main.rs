@@ -32,6 +32,7 @@ fn main() -> ExitCode {
                 }
             }
         }
+        Ok(Invocation::Doctor(doctor, settings)) => doctor.run(&settings),
         Ok(Invocation::Store(command, settings)) => {
             logging::start(settings.log_level, settings.log_format);
             command.run(&settings).unwrap_or_else(|error| {

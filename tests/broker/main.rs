@@ -18,6 +18,7 @@ mod dead_letters;
 mod deduplication;
 mod delays;
 mod disk_space;
+mod doctor;
 mod durability;
 mod errors;
 mod exchanges;
