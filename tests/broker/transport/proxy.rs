@@ -16,8 +16,11 @@ use crate::support::*;
 const NEAR: &[u8] = b"PROXY TCP4 127.0.0.9 127.0.0.1 4000 5000\r\n";
 const FAR: &[u8] = b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 5000\r\n";
 
-fn proxied(from: &str) -> Secured {
-    Secured::with(&["--proxy-protocol", "amqp,amqps,http,https", "--proxy-from", from])
+const ALL: &str = "amqp,amqps,http,https";
+
+/// A first start behind a proxy would make no guest.
+fn proxied(listeners: &str, from: &str) -> Secured {
+    Secured::with(&[]).again_with(&["--proxy-protocol", listeners, "--proxy-from", from])
 }
 
 /// A header of version 2, with a field of its own behind the addresses.
@@ -39,7 +42,7 @@ fn behind(header: &[u8], address: SocketAddr) -> Wire {
 
 #[test]
 fn the_header_says_where_the_client_is_on_every_listener() {
-    let secured = proxied("127.0.0.0/8");
+    let secured = proxied(ALL, "127.0.0.0/8");
     for (header, is_near, client) in [
         (NEAR.to_vec(), true, ""),
         (block(v2::Command::Proxy, "[::1]:4000"), true, ""),
@@ -76,7 +79,7 @@ fn the_header_says_where_the_client_is_on_every_listener() {
 
 #[test]
 fn a_header_may_come_byte_by_byte() {
-    let broker = Broker::with(&["--proxy-protocol", "amqp", "--proxy-from", "127.0.0.1"]);
+    let Secured { broker, .. } = &proxied("amqp", "127.0.0.1");
     for header in [NEAR.to_vec(), block(v2::Command::Proxy, "127.0.0.9:4000")] {
         let mut wire = Wire::dial(broker.amqp);
         for &byte in header.iter().chain(PROTOCOL_HEADER) {
@@ -91,7 +94,7 @@ fn a_header_may_come_byte_by_byte() {
 
 #[test]
 fn a_missing_or_malformed_header_is_refused() {
-    let secured = proxied("127.0.0.1");
+    let secured = proxied(ALL, "127.0.0.1");
     let huge = [v2::PROTOCOL_PREFIX, &[0x21, 0x11, 0xff, 0xff]].concat();
     let short = [v2::PROTOCOL_PREFIX, &[0x21, 0x11, 0, 1, 0]].concat();
     for (opening, reason) in [
@@ -114,7 +117,7 @@ fn a_missing_or_malformed_header_is_refused() {
 
 #[test]
 fn only_the_proxies_may_connect() {
-    let secured = proxied("192.0.2.0/24,::1");
+    let secured = proxied(ALL, "192.0.2.0/24,::1");
     for address in [secured.broker.amqp, secured.amqps, secured.broker.http, secured.https] {
         let mut wire = Wire::dial(address);
         let _ = wire.socket().write_all(&[NEAR, PROTOCOL_HEADER].concat());

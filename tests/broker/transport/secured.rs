@@ -106,6 +106,17 @@ impl Secured {
             fs::write(home.join("ca.pem"), authority.pem()).unwrap();
             command.args(["--shards", "4"]).args(TLS_FLAGS).args(flags)
         });
+        Self::on(broker, authority)
+    }
+
+    /// Starts it again, on the same data and certificate.
+    pub fn again_with(mut self, flags: &[&str]) -> Self {
+        self.broker.stop();
+        self.broker.restart(&[&TLS_FLAGS, flags].concat());
+        Self::on(self.broker, self.authority)
+    }
+
+    fn on(broker: Broker, authority: Authority) -> Self {
         let address = |name| broker.ready[name].as_str().unwrap().parse().unwrap();
         Self { amqps: address("amqps"), https: address("https"), authority, broker }
     }
