@@ -17,6 +17,7 @@ mod damage;
 mod dead_letters;
 mod deduplication;
 mod delays;
+mod deploy;
 mod disk_space;
 mod doctor;
 mod durability;
