@@ -30,6 +30,7 @@ mod frames;
 mod http_messages;
 mod limits;
 mod messages;
+mod monitoring;
 mod paging;
 mod queues;
 mod races;

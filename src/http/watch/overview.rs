@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
 use leveret_shards::ids::VhostId;
+use leveret_shards::topology::View;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,7 +19,9 @@ use super::{catch_up, node};
 use crate::access::Tag;
 use crate::http::Api;
 use crate::http::caller::Caller;
+use crate::http::editing::aside;
 use crate::http::error::{ApiError, Result};
+use crate::http::json::Options;
 use crate::http::listing::Listing;
 use crate::http::parameters::cluster_name;
 
@@ -56,16 +58,17 @@ async fn overview(
     State(api): State<Arc<Api>>,
     caller: Caller,
     listing: Listing,
-    ranges: Result<Query<Ranges>, QueryRejection>,
+    Options(ranges): Options<Ranges>,
 ) -> Result<Json<Value>> {
-    let Query(ranges) = ranges.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
     catch_up(&api).await?;
     let vhosts: Vec<_> = api.topology.vhosts().iter().map(|vhost| vhost.vhost).collect();
     let vhosts: Vec<_> = vhosts.into_iter().filter(|vhost| caller.can_see(*vhost)).collect();
-    let exchanges: usize =
-        api.topology.read(|view| vhosts.iter().map(|vhost| view.exchanges(*vhost).len()).sum());
-
-    let mut overview = about(&api);
+    let counted = vhosts.clone();
+    let (mut overview, exchanges) = aside(&api, move |api| {
+        let count = |view: View| counted.iter().map(|it| view.exchanges(*it).len()).sum::<usize>();
+        (about(api), api.topology.read(count))
+    })
+    .await;
 
     let (mirror, sees_all) = (api.watch.mirror(), caller.has(Tag::Monitoring));
     let sources: Vec<_> = match sees_all {

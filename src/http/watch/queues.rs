@@ -20,6 +20,7 @@ use super::stats::{ARRIVALS, DELIVERIES, Fields, LENGTHS, MISHAPS, Stats, write_
 use super::{catch_up, consumers};
 use crate::http::Api;
 use crate::http::caller::Caller;
+use crate::http::editing::aside;
 use crate::http::error::{ApiError, Result};
 use crate::http::json::table_to_json;
 use crate::http::listing::{Chosen, Listing, Row, SortKey};
@@ -140,8 +141,8 @@ async fn show(
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<Json<Value>> {
     let vhost = caller.visible_vhost(&vhost)?;
-    let definition = api.topology.queue(vhost, &name).filter(|queue| queue.is_plain());
-    let definition = definition.ok_or_else(ApiError::not_found)?;
+    let definition = aside(&api, move |api| api.topology.queue(vhost, &name)).await;
+    let definition = definition.filter(|queue| queue.is_plain()).ok_or_else(ApiError::not_found)?;
     let (id, owner) = (definition.address.id, definition.owner);
     api.remote.visit_all(move |visit| visit.shard.hasten_report(id)).await?;
     collect_slice(&api).await?;

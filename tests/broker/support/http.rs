@@ -41,6 +41,13 @@ impl Http {
         (response.status().as_u16(), serde_json::from_str(&text).unwrap_or(text.into()))
     }
 
+    /// The status of a DELETE with an `X-Reason`.
+    #[track_caller]
+    pub fn delete_because(&self, path: &str, reason: &str) -> u16 {
+        let request = self.agent.delete(format!("{}{path}", self.base)).header("x-reason", reason);
+        request.header("authorization", &self.authorization).call().unwrap().status().as_u16()
+    }
+
     /// The body of a request that must succeed.
     #[track_caller]
     pub fn ok(&self, method: &str, path: &str, body: Value) -> Value {

@@ -15,8 +15,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -31,7 +30,8 @@ use super::node::Resources;
 use crate::access::Tag;
 use crate::http::Api;
 use crate::http::caller::Caller;
-use crate::http::error::{ApiError, Result};
+use crate::http::error::Result;
+use crate::http::json::Options;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Small enough to be in the cache still when the socket takes it.
@@ -42,24 +42,23 @@ pub fn routes() -> Router<Arc<Api>> {
 }
 
 #[derive(Deserialize)]
-struct Options {
+struct Wishes {
     queues: Option<bool>,
 }
 
 async fn metrics(
     State(api): State<Arc<Api>>,
     caller: Caller,
-    options: Result<Query<Options>, QueryRejection>,
+    Options(wishes): Options<Wishes>,
 ) -> Result<Response> {
     caller.require(Tag::Monitoring)?;
-    let options = options.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
     complete_round(&api).await?;
     let (resources, mut text) = (Resources::measure(&api).await, Text::default());
     let mirror = api.watch.mirror();
     text.broker(&api, &mirror, &resources);
     text.shards(&mirror.shards);
     let mut queues = QueueSeries::default();
-    if options.queues != Some(false) {
+    if wishes.queues != Some(false) {
         text.exchanges(&mirror);
         queues = QueueSeries::copy(&api, &mirror);
     }
