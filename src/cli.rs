@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::client;
 use crate::doctor::Doctor;
 use crate::settings::{Options, Settings, SettingsError, sources};
 use crate::store_command::StoreCommand;
@@ -15,7 +16,10 @@ use crate::store_command::StoreCommand;
     name = "leveret",
     version,
     args_override_self = true,
-    after_help = "A flag wins over its variable, which wins over its key in the settings file."
+    after_help = "With no command, it runs the broker, and the options above are its settings. A flag\n\
+        wins over its variable, which wins over its key in the settings file.\n\n\
+        The commands that talk to a running broker have options of their own, such as --url and\n\
+        --user: see `leveret help status`."
 )]
 struct Cli {
     /// A TOML file of settings, whose keys are the flags below with `_` for `-`
@@ -48,7 +52,7 @@ pub enum Invocation {
 /// Reads `arguments`, the environment and the settings file. Prints and exits on `--help` and
 /// `--version`.
 pub fn parse(arguments: Vec<OsString>) -> Result<Invocation, SettingsError> {
-    let command = sources::with_variables(Cli::command())?;
+    let command = sources::with_variables(command())?;
     let mut cli = parse_with(command.clone(), &arguments)?;
     if let Some(path) = &cli.config {
         cli = parse_with(sources::with_file(command, path)?, &arguments)?;
@@ -61,8 +65,18 @@ pub fn parse(arguments: Vec<OsString>) -> Result<Invocation, SettingsError> {
     })
 }
 
+/// Every subcommand, for help and completions. The client's are parsed by [`client::run`].
+pub(crate) fn command() -> clap::Command {
+    Cli::command().subcommands(client::subcommands())
+}
+
 fn parse_with(command: clap::Command, arguments: &[OsString]) -> Result<Cli, SettingsError> {
     let matches = command.try_get_matches_from(arguments);
+    let name = matches.as_ref().ok().and_then(|matches| matches.subcommand_name());
+    if let Some(name) = name.filter(|name| !Tool::has_subcommand(name)) {
+        let problem = format!("`leveret {name}` takes none of the broker's settings");
+        return Err(SettingsError::Flag(problem));
+    }
     matches.and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
         if !error.use_stderr() {
             error.exit();

@@ -2,9 +2,11 @@
 //!
 //! glommio panics or exits when io_uring or locked memory is missing, so both are checked first.
 
+use std::sync::OnceLock;
 use std::{io, thread};
 
 use io_uring::{IoUring, Probe, opcode};
+use leveret_shards::topology::unguessable_name;
 use rlimit::Resource;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -60,6 +62,12 @@ pub fn memory_bytes() -> Option<u64> {
     let cgroup = system.process(pid).and_then(|process| process.cgroup_limits());
     let bytes = cgroup.map_or(system.total_memory(), |limits| limits.total_memory);
     (bytes > 0).then_some(bytes)
+}
+
+/// Tells this process from every other broker's.
+pub fn instance_id() -> &'static str {
+    static ID: OnceLock<String> = OnceLock::new();
+    ID.get_or_init(|| unguessable_name(""))
 }
 
 /// Raises the soft limits on open files and locked memory to the hard ones, and checks that

@@ -5,6 +5,7 @@ mod affinity;
 pub mod amqp091;
 pub mod amqp10;
 pub mod cli;
+pub mod client;
 pub mod connection;
 mod dashboard;
 pub mod data_error;

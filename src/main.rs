@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::{env, io};
 
 use leveret::cli::{self, Invocation};
+use leveret::client;
 use leveret::server::Server;
 use leveret::settings::{Service, Settings};
 use leveret::tls::{Reloader, Tls};
@@ -21,7 +22,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const USAGE_STATUS: u8 = 2;
 
 fn main() -> ExitCode {
-    match cli::parse(env::args_os().collect()) {
+    let arguments: Vec<_> = env::args_os().collect();
+    if client::is_meant(&arguments) {
+        return client::run(&arguments);
+    }
+    match cli::parse(arguments) {
         Ok(Invocation::Serve(settings)) => {
             logging::start(settings.log_level, settings.log_format);
             match serve(&settings) {

@@ -7,7 +7,7 @@
 mod cores;
 pub mod sources;
 mod transport;
-mod values;
+pub(crate) mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -222,6 +222,7 @@ pub enum Reply {
     Page(Page),
     Status {
         messages: u64,
+        body_bytes: u64,
         consumers: u32,
     },
     Count(u64),

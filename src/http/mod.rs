@@ -9,7 +9,7 @@ pub mod error;
 mod exchanges;
 pub mod json;
 pub mod listing;
-mod messages;
+pub(crate) mod messages;
 mod parameters;
 mod permissions;
 mod policies;

@@ -41,7 +41,7 @@ pub fn message_size(text: &str) -> Result<u64, &'static str> {
         .ok_or("give a size from 1B to 128MiB")
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "give a time with its unit, such as 30s or 2m")
 }
 

@@ -8,6 +8,7 @@ mod acknowledgements;
 mod amqp10;
 mod browsing;
 mod channel_prefetch;
+mod cli;
 mod confirms;
 mod connections;
 mod consumer_choice;

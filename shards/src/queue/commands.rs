@@ -50,7 +50,8 @@ impl Queue {
             Command::Status => {
                 self.used_ms = cx.now_ms();
                 let (messages, consumers) = (self.ready_count(cx), self.consumers.count());
-                Sequel::Reply(Reply::Status { messages, consumers: consumers as u32 })
+                let body_bytes = self.ready.tally().body_bytes;
+                Sequel::Reply(Reply::Status { messages, body_bytes, consumers: consumers as u32 })
             }
             Command::Purge => Sequel::Reply(Reply::Count(self.purge(cx))),
             Command::Delete { if_unused, if_empty } => self.delete(if_unused, if_empty, cx),

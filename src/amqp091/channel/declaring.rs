@@ -136,7 +136,9 @@ impl Channel {
         scope: &mut Scope,
     ) -> Result {
         let (queue, counts) = match (reply, declaring.queue.take()) {
-            (Reply::Status { messages, consumers }, Some(queue)) => (queue, (messages, consumers)),
+            (Reply::Status { messages, consumers, .. }, Some(queue)) => {
+                (queue, (messages, consumers))
+            }
             (Reply::Changed(Answer::Queue { entry, created: true }), _) => (entry, (0, 0)),
             (Reply::Changed(Answer::Queue { entry, created: false }), _) => {
                 declaring.queue = Some(entry);

@@ -68,6 +68,7 @@ impl Amqp091 {
             ),
             ("product", Value::string(scope.peer.limits.product.name())),
             ("version", Value::string(scope.peer.limits.product.version())),
+            ("instance", Value::string(crate::host::instance_id())),
             ("platform", Value::string("Rust")),
             ("shard", Value::I32(scope.shard.id().0.into())),
         ]);

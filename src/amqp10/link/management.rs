@@ -98,7 +98,7 @@ impl Call {
                 self.then = Then::Describe(entry);
                 Some(self)
             }
-            (Reply::Status { messages, consumers }, Then::Describe(queue)) => {
+            (Reply::Status { messages, consumers, .. }, Then::Describe(queue)) => {
                 self.describe(200, queue, (messages, consumers), cx)
             }
             (Reply::Changed(Answer::Bindings(arguments)), Then::List(binding)) => {

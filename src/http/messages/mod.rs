@@ -1,10 +1,11 @@
 //! The routes that act on a queue's messages. They drive the engine as an AMQP channel does.
 
 mod browse;
-mod form;
+pub mod form;
 mod get;
 mod moving;
 mod publish;
+pub mod restore;
 mod whole_queue;
 
 use std::sync::Arc;
@@ -27,7 +28,10 @@ const ANSWER_BYTES: usize = 64 << 20;
 
 pub fn routes() -> Router<Arc<Api>> {
     let publish = post(publish::publish).layer(DefaultBodyLimit::max(MAX_PUBLISH_BYTES));
+    let restore = post(restore::restore).layer(DefaultBodyLimit::max(restore::MAX_REQUEST_BYTES));
     Router::new()
+        .route("/api/instance", get(restore::instance))
+        .route("/api/queues/{vhost}/{name}/restore", restore)
         .route("/api/exchanges/{vhost}/{name}/publish", publish)
         .route("/api/queues/{vhost}/{name}", delete(whole_queue::delete))
         .route("/api/queues/{vhost}/{name}/contents", delete(whole_queue::purge))
