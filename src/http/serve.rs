@@ -85,7 +85,7 @@ impl Site {
         let conversation = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.head_timeout)
-            .max_buf_size(MAX_HEAD_BYTES)
+            .max_header_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), answer);
         if let Err(error) = conversation.await {
             tracing::debug!(client = %from.address, "an HTTP connection ended: {error}");

@@ -36,6 +36,14 @@ fn a_socket_that_does_not_finish_a_request_is_closed() {
 }
 
 #[test]
+fn a_huge_head_is_refused() {
+    let broker = Broker::start();
+    let mut wire = Wire::dial(broker.http);
+    wire.write(HEALTH.replace("Host: h", &format!("Host: {}", "h".repeat(64 << 10))).as_bytes());
+    assert!(wire.expect_hang_up().starts_with(b"HTTP/1.1 431"));
+}
+
+#[test]
 fn silent_sockets_make_room_for_a_client_that_asks() {
     const SEATS: usize = 1024;
     const EXTRA: usize = 100;

@@ -98,7 +98,7 @@ fn a_missing_or_malformed_header_is_refused() {
     let huge = [v2::PROTOCOL_PREFIX, &[0x21, 0x11, 0xff, 0xff]].concat();
     let short = [v2::PROTOCOL_PREFIX, &[0x21, 0x11, 0, 1, 0]].concat();
     for (opening, reason) in [
-        (&PROTOCOL_HEADER[..], "does not begin with a PROXY header"),
+        (PROTOCOL_HEADER, "does not begin with a PROXY header"),
         (b"GET /health HTTP/1.1\r\n\r\n", "does not begin with a PROXY header"),
         (b"PROXY TCP4 127.0.0.1 nowhere 1 2\r\n", "malformed"),
         (b"PROXY TCP4 127.0.0.1 127.0.0.1 1 2\n", "malformed"),
