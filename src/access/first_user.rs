@@ -93,6 +93,13 @@ impl Access {
         let has_had_one = stored.is_some_and(|name| ![GUEST, ""].contains(&name));
         let is_wanted = *reset_admin || (!has_had_one && self.user(user).is_none());
         let given = if is_wanted { given_password(&settings.access)? } else { None };
+        let is_given = settings.access.admin_password_file.is_some()
+            || std::env::var_os(PASSWORD_VARIABLE).is_some();
+        if is_given && !is_wanted {
+            tracing::info!(
+                "the first administrator has been made, so the given password counts only with --reset-admin"
+            );
+        }
         let password = match given {
             Some(password) => password,
             None if *reset_admin || (is_new && settings.transport.reaches_beyond_loopback()) => {

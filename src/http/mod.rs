@@ -68,7 +68,8 @@ pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
     )?)
 }
 
-fn routes() -> Router<Arc<Api>> {
+/// A test holds each of them against its table of who may use it.
+pub fn routes() -> Router<Arc<Api>> {
     let mut routes = Router::new();
     routes = routes.route("/health", get(health));
     routes = routes.merge(crate::dashboard::routes());

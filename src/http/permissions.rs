@@ -14,10 +14,11 @@ use serde_json::Value;
 
 use super::Api;
 use super::caller::Caller;
+use super::editing::{delete_status, put_status};
 use super::error::{ApiError, Result};
 use super::json::Body;
 use super::listing::Listing;
-use super::users::{change, delete_status, find, put_status};
+use super::users::{change, find};
 use crate::access::{Access, Key, Patterns, Tag, TopicPatterns, User};
 
 type Describe = fn(&User, Option<VhostId>) -> Vec<Value>;
@@ -125,7 +126,7 @@ async fn put(
         }
         Ok(vec![edit(&user, &vhost).map_err(ApiError::bad_request)?])
     };
-    Ok(put_status(&change(caller, api, plan).await?))
+    Ok(put_status(change(caller, api, plan).await?))
 }
 
 async fn revoke(
@@ -134,7 +135,7 @@ async fn revoke(
     Path(Subject { vhost, user, .. }): Path<Subject>,
 ) -> Result<StatusCode> {
     delete_status(
-        &change(&caller, &api, |_| Ok(vec![Key::Permission { user, vhost }.delete()])).await?,
+        change(&caller, &api, |_| Ok(vec![Key::Permission { user, vhost }.delete()])).await?,
     )
 }
 
@@ -152,5 +153,5 @@ async fn revoke_topics(
         };
         Ok(Key::all_of(&user).iter().filter(is_meant).map(Key::delete).collect())
     };
-    delete_status(&change(&caller, &api, plan).await?)
+    delete_status(change(&caller, &api, plan).await?)
 }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::Api;
 use super::caller::Caller;
+use super::editing::{delete_status, put_status};
 use super::error::{ApiError, Result};
 use super::json::Body;
 use super::listing::Listing;
@@ -29,26 +30,17 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/api/user-limits/{user}/{limit}", put(set_limit).delete(clear_limit))
 }
 
-/// Applies what `plan` makes, for an administrator. Returns whether the subject of each edit existed.
+/// Applies what `plan` makes, for an administrator. Returns whether any edit's subject existed.
 pub(super) async fn change(
     caller: &Caller,
     api: &Api,
     plan: impl FnOnce(&Access) -> Result<Vec<Edit>> + Send + 'static,
-) -> Result<Vec<bool>> {
+) -> Result<bool> {
     caller.require(Tag::Administrator)?;
     let access = api.access;
     let outcome = tokio::task::spawn_blocking(move || access.change(|| plan(access))).await;
-    outcome
-        .expect("a panic ends the process")?
-        .map_err(|mut refused| refused.remove(0).refusal.into())
-}
-
-pub(super) fn put_status(existed: &[bool]) -> StatusCode {
-    if existed.contains(&true) { StatusCode::NO_CONTENT } else { StatusCode::CREATED }
-}
-
-pub(super) fn delete_status(existed: &[bool]) -> Result<StatusCode> {
-    existed.contains(&true).then_some(StatusCode::NO_CONTENT).ok_or_else(ApiError::not_found)
+    let verdict = outcome.expect("a panic ends the process")?;
+    Ok(verdict.map_err(|mut refused| refused.swap_remove(0).refusal)?.contains(&true))
 }
 
 /// For an administrator.
@@ -90,7 +82,7 @@ async fn create(
         let limits = access.user(&name).map(|user| user.limits).unwrap_or_default();
         Ok(vec![fields.into_edit(&name, limits).map_err(ApiError::bad_request)?])
     };
-    Ok(put_status(&change(&caller, &api, plan).await?))
+    Ok(put_status(change(&caller, &api, plan).await?))
 }
 
 async fn delete(
@@ -98,7 +90,7 @@ async fn delete(
     State(api): State<Arc<Api>>,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
-    delete_status(&change(&caller, &api, |access| Ok(deletions(access, &[name]))).await?)
+    delete_status(change(&caller, &api, |access| Ok(deletions(access, &[name]))).await?)
 }
 
 #[derive(Deserialize)]

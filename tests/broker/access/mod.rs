@@ -7,4 +7,5 @@ mod logins;
 mod publishing;
 mod revoking;
 mod site;
+mod table;
 mod users;
