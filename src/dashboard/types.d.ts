@@ -14,7 +14,7 @@ type Backlog = { messages?: number; messages_ready?: number; messages_unacknowle
 type Traffic = Backlog & { message_stats?: Stats };
 
 type Overview = {
-  product_version: string;
+  leveret_version: string;
   cluster_name: string;
   message_stats?: Stats;
   queue_totals?: Backlog & Stats;
@@ -64,10 +64,10 @@ type Link = {
 };
 type Binding = Link & { vhost: string; properties_key: string };
 type Step = Link & { reason: string };
-type Route = { queues: { name: string; path: Step[] }[]; missed: Step[] };
+type Route = { queues: { name: string; path: Step[] }[]; queue_count: number; missed: Step[]; missed_count: number };
 type Message = {
   id: string;
-  state: "ready" | "unacknowledged" | "delayed";
+  state: "ready" | "delayed";
   exchange: string;
   routing_key: string;
   redelivered: boolean;

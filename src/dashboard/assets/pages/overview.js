@@ -51,7 +51,7 @@ export function overviewPage({ signal }) {
     const { queues, connections, consumers } = overview.object_totals;
     update(
       about,
-      `${overview.cluster_name} · version ${overview.product_version}`,
+      `${overview.cluster_name} · version ${overview.leveret_version}`,
       node && ` · up ${duration(node.uptime)}`,
     );
     update(

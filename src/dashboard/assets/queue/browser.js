@@ -69,7 +69,7 @@ function messageTable(chosen, changed) {
   }
   return table({
     label: "Messages in the queue",
-    empty: "The queue is empty.",
+    empty: "No messages are waiting.",
     key: (/** @type {Message} */ message) => message.id,
     columns: [
       { label: "Choose", kind: "controls", cell: choice },

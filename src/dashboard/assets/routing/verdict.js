@@ -12,10 +12,11 @@ const explained = ({ source, destination, reason }) =>
 /**
  * @template Item
  * @param {Item[]} items
+ * @param {number} total The broker lists only so many.
  * @param {(item: Item) => Child} show
  */
-function firstOf(items, show) {
-  const rest = items.length - STEPS_SHOWN;
+function firstOf(items, total, show) {
+  const rest = total - Math.min(items.length, STEPS_SHOWN);
   const shown = items.slice(0, STEPS_SHOWN).map((item) => html("li", {}, show(item)));
   return html(
     "ul",
@@ -29,13 +30,13 @@ function firstOf(items, show) {
  * @param {string} vhost
  * @param {Route} route
  */
-export function verdict(vhost, { queues, missed }) {
+export function verdict(vhost, { queues, queue_count, missed, missed_count }) {
   const reached =
     queues.length > 0
       ? card(
-          `Reaches ${counted(queues.length, "queue")}`,
-          firstOf(queues, ({ name, path }) => [link("queue", { vhost, name }), path.map(explained)]),
+          `Reaches ${counted(queue_count, "queue")}`,
+          firstOf(queues, queue_count, ({ name, path }) => [link("queue", { vhost, name }), path.map(explained)]),
         )
       : card("Reaches no queue", padded(muted("The message would be dropped, or returned if it were mandatory.")));
-  return sideBySide(reached, missed.length > 0 && card("Not matched", firstOf(missed, explained)));
+  return sideBySide(reached, missed.length > 0 && card("Not matched", firstOf(missed, missed_count, explained)));
 }
