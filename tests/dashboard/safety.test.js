@@ -112,7 +112,7 @@ test("a page on another origin can neither act, read nor frame", async (t) => {
       void fetch(target, { method: "POST", mode: "no-cors", credentials: "include", body }).catch(() => {}),
     [publish, body],
   );
-  assert.equal((await arrived).status(), 401);
+  assert.equal((await arrived).status(), 403);
 
   // The default password is no secret, so a page that knows it must get no further.
   for (const options of [{ credentials: "include" }, { headers: { Authorization: `Basic ${btoa("guest:guest")}` } }]) {

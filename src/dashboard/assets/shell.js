@@ -5,7 +5,7 @@ import { address, currentAddress } from "./lib/address.js";
 import { ApiError } from "./lib/api.js";
 import { html, replace, update } from "./lib/dom.js";
 import { currentFailures, health } from "./lib/live.js";
-import { may, session } from "./lib/session.js";
+import { loadSession, may, session } from "./lib/session.js";
 import { switchTheme } from "./lib/theme.js";
 import { SECTIONS } from "./pages.js";
 import { closeDialogs } from "./ui/dialog.js";
@@ -95,6 +95,8 @@ export function showShell(signal, logOut) {
   }
 
   addEventListener("hashchange", open, { signal });
+  // Others may change the user's tags and virtual hosts. The polls report whatever makes this fail.
+  addEventListener("hashchange", () => loadSession().catch(() => {}), { signal });
   health.addEventListener("change", () => update(banner, troubles().map(problem)), { signal });
   signal.addEventListener("abort", () => {
     visit.abort();

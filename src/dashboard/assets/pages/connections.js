@@ -36,7 +36,7 @@ export function connectionsPage(visit) {
     key: (/** @type {Connection} */ connection) => connection.name,
     columns: [
       { label: "Name", sort: "name", kind: "wide", cell: name },
-      { label: "User", sort: "user", cell: (connection) => connection.user },
+      { label: "User", sort: "user", minor: true, cell: (connection) => connection.user },
       vhostColumn(),
       countColumn("Channels", "channels", true),
       trafficColumn("In", "recv_oct"),

@@ -23,7 +23,7 @@ function edit(policy) {
         label: "Pattern",
         required: true,
         value: policy?.pattern,
-        hint: "A regular expression for names, such as ^orders\\.",
+        hint: "A regular expression that names must match.",
       },
       {
         name: "apply-to",
@@ -77,7 +77,7 @@ export function policiesPage(visit) {
       vhostColumn(),
       { label: "Pattern", cell: (policy) => code(policy.pattern) },
       { label: "Applies to", minor: true, cell: (policy) => policy["apply-to"] },
-      { label: "Definition", kind: "wide", minor: true, cell: (policy) => pairs(policy.definition) },
+      { label: "Definition", minor: true, cell: (policy) => pairs(policy.definition) },
       { label: "Priority", sort: "priority", kind: "number", minor: true, cell: (policy) => policy.priority },
       controlsColumn({ Edit: edit, Delete: deletePolicy }),
     ],

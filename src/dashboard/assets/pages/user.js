@@ -11,7 +11,7 @@ import { permissionCards } from "./permissions.js";
 
 const TAGS = {
   management: "Uses the dashboard and the HTTP API in their own virtual hosts.",
-  policymaker: "That, and sets policies.",
+  policymaker: "Also sets policies there.",
   monitoring: "Sees every virtual host, connection and shard.",
   administrator: "Does everything, and manages users.",
 };
@@ -58,10 +58,11 @@ function edit({ name, tags }) {
     ],
     action: "Save user",
     async submit(values) {
-      await send("PUT", path`users/${name}`, {
-        password: values.password || undefined,
-        tags: chosenTags(values, tags),
-      });
+      const target = path`users/${name}`;
+      // A PUT with neither a password nor its hash would clear the password.
+      const { password_hash, hashing_algorithm } = await get(target);
+      const secret = values.password ? { password: values.password } : { password_hash, hashing_algorithm };
+      await send("PUT", target, { ...secret, tags: chosenTags(values, tags) });
       return ["Saved ", quoted(name), "."];
     },
   });

@@ -1,16 +1,16 @@
-// Places a graph from left to right, as a forest: each vertex stands beside the first exchange that leads to it.
+// Places a graph from left to right, as a forest: each vertex has rows within those of the first exchange that leads to it.
 
 /** @import { Edge, Graph, Vertex } from "./graph.js" */
 
-export const BOX = { width: 184, height: 40 };
+export const BOX = { width: 180, height: 40 };
 /** Each edge ends at a port of its own, so that its label has room. */
 export const PORT_HEIGHT = 20;
-const COLUMN_WIDTH = BOX.width + 216;
+export const COLUMN_WIDTH = BOX.width + 204;
 const GAP = 10;
 
 /**
  * `more` stands for the bindings of `vertex` that are not drawn.
- * @typedef {{vertex: Vertex, more?: number, x: number, y: number, height: number, inputs: Input[]}} Box
+ * @typedef {{vertex: Vertex, more?: number, x: number, y: number, height: number, inputs: Input[], parent?: Box}} Box
  * @typedef {{from: Box, edge?: Edge}} Input
  */
 
@@ -33,20 +33,21 @@ export function layOut(graph) {
 
   /**
    * @param {Vertex} vertex
-   * @param {number} x
+   * @param {Box} [parent]
    */
-  function place(vertex, x) {
+  function place(vertex, parent) {
+    const x = parent ? parent.x + COLUMN_WIDTH : 0;
     const height = Math.max(BOX.height, PORT_HEIGHT * (inputs.get(vertex) ?? 0));
     const top = bottom;
     /** @type {Box} */
-    const box = { vertex, x, y: top, height, inputs: [] };
+    const box = { vertex, x, y: top, height, inputs: [], parent };
     placed.set(vertex, box);
     boxes.push(box);
     // The route comes first, so that it is in sight.
     const targets = [...vertex.edges.keys()].sort(
       (one, other) => Number(other.reached ?? 0) - Number(one.reached ?? 0),
     );
-    for (const to of targets) if (!placed.has(to)) place(to, x + COLUMN_WIDTH);
+    for (const to of targets) if (!placed.has(to)) place(to, box);
     const more = undrawn(vertex);
     if (more > 0) {
       boxes.push({ vertex, more, x: x + COLUMN_WIDTH, y: bottom, height: BOX.height, inputs: [{ from: box }] });
@@ -59,11 +60,15 @@ export function layOut(graph) {
   // Whatever is left after the sources is on a cycle.
   for (const vertex of [...vertices.filter((vertex) => !inputs.has(vertex)), ...vertices]) {
     if (placed.has(vertex)) continue;
-    place(vertex, 0);
+    place(vertex);
     bottom += GAP;
   }
   for (const from of [...placed.values()].sort((one, other) => one.y - other.y)) {
     for (const [to, edge] of from.vertex.edges) placed.get(to)?.inputs.push({ from, edge });
+  }
+  // Nothing stands to the right of a queue, so it can move beyond all of its exchanges.
+  for (const box of placed.values()) {
+    if (box.vertex.kind === "queue") box.x = COLUMN_WIDTH + Math.max(...box.inputs.map(({ from }) => from.x));
   }
   return { boxes, width: Math.max(...boxes.map(({ x }) => x)) + BOX.width, height: bottom - 2 * GAP };
 }

@@ -3,7 +3,7 @@
 import { address } from "../lib/address.js";
 import { svg } from "../lib/dom.js";
 import { counted, exchangeName, shorten } from "../lib/format.js";
-import { BOX, layOut, PORT_HEIGHT } from "./layout.js";
+import { BOX, COLUMN_WIDTH, layOut, PORT_HEIGHT } from "./layout.js";
 
 /** @import { Graph } from "./graph.js" */
 /** @import { Box, Input } from "./layout.js" */
@@ -20,7 +20,8 @@ const LANE = 136;
 function drawEdge(to, { from, edge }, port) {
   const [startX, startY] = [from.x + BOX.width, from.y + from.height / 2];
   const endY = to.y + to.height / 2 + PORT_HEIGHT * (port - (to.inputs.length - 1) / 2);
-  const laneX = to.x > from.x ? to.x - LANE : to.x - 8;
+  // The rows of a box are clear all the way back to its parent.
+  const laneX = (to.parent === from ? from.x + COLUMN_WIDTH : to.x) - LANE;
   const curve = `M${startX} ${startY}C${startX + 44} ${startY} ${laneX - 44} ${endY} ${laneX} ${endY}H${to.x - 1}`;
   const isTaken = edge !== undefined && edge.taken.size > 0;
   const labels = [...(isTaken ? edge.taken : (edge?.labels ?? [])), edge?.isAlternate && "if unrouted"];
@@ -51,7 +52,7 @@ function drawBox(vhost, { vertex, more, x, y, height }) {
     { href, class: more ? "box more" : `box ${kind}${reached ? " reached" : ""}` },
     svg("title", {}, `${title} (${note}${reached && !more ? ", on the route" : ""})`),
     svg("rect", { x, y, width: BOX.width, height, rx: kind === "exchange" && !more ? 20 : 6 }),
-    svg("text", { x: x + 16, y: middle - 2 }, shorten(title, 21)),
+    svg("text", { x: x + 16, y: middle - 2 }, shorten(title, 20)),
     svg("text", { x: x + 16, y: middle + 12, class: "note" }, note),
   );
 }

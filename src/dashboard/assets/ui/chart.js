@@ -121,7 +121,12 @@ export function chart(signal, labels, format) {
       svg("path", { class: "cursor", d: `M${scale.x(marked.time)} ${MARGIN.top}V${scale.y(0)}` }),
       svg("text", { x: width - MARGIN.right, y: MARGIN.top - 1, "text-anchor": "end" }, clock(marked.time)),
     ];
-    update(plot, axes(scale, width), labels.map((_, index) => series(scale, samples, index, marked)).reverse(), cursor);
+    update(
+      plot,
+      axes(scale, width),
+      labels.map((_, index) => series(scale, samples, index, marked)),
+      cursor,
+    );
   }
 
   frame.onpointermove = frame.onpointerleave = (event) => {

@@ -157,7 +157,7 @@ function pairsControl({ label, value = {}, keys = [], required }) {
   const add = button("Add", () => addRow().focus(), "small");
   for (const [key, held] of Object.entries(value)) addRow(key, toTyped(held));
   if (required && entries.size === 0) addRow();
-  const hint = html("small", {}, 'Values such as 5, true and ["a"] are read as JSON, and others as text. "5" is text.');
+  const hint = html("small", {}, 'Values such as 5, true and "5" are read as JSON, and others as text.');
   const element = html("fieldset", { class: "field" }, html("legend", {}, label), rows, hint, add, known);
   const filled = () => [...entries].filter(([key]) => key.value !== "");
   return { element, read: () => Object.fromEntries(filled().map(([key, text]) => [key.value, fromTyped(text.value)])) };
