@@ -13,7 +13,7 @@ function edit(policy) {
   ask(policy ? "Edit policy" : "New policy", {
     text: [
       policy && [quoted(policy.name), ". "],
-      "It applies at once. A lower limit or TTL drops or dead-letters messages that are waiting.",
+      "It applies at once. A lower length limit can drop messages that are waiting.",
     ],
     fields: [
       !policy && { name: "name", label: "Name", required: true },

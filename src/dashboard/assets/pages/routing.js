@@ -35,7 +35,7 @@ export function routingPage({ query, signal }) {
     replace(
       notes,
       graph.exchangesLeftOut > 0 &&
-        muted(`${counted(graph.exchangesLeftOut, "more exchange")}: name one above to see it.`),
+        muted(`${counted(graph.exchangesLeftOut, "more exchange")}: test a route from one to see it.`),
       name && [
         buttonLink("Open exchange", address("exchange", { vhost, name })),
         buttonLink("Show all", address("routing", { vhost })),

@@ -2,7 +2,7 @@
 
 import { go } from "../lib/address.js";
 import { queuePath, send } from "../lib/api.js";
-import { count, counted } from "../lib/format.js";
+import { counted } from "../lib/format.js";
 import { ask, confirm } from "../ui/dialog.js";
 import { quoted } from "../ui/parts.js";
 
@@ -11,11 +11,8 @@ import { quoted } from "../ui/parts.js";
  * @param {() => void} done
  */
 export function purge(queue, done) {
-  const text = [
-    "Every ready message in ",
-    quoted(queue.name),
-    ` will be lost. It has ${count(queue.messages_ready)} now.`,
-  ];
+  const waiting = counted((queue.messages_ready ?? 0) + (queue.messages_delayed ?? 0), "message");
+  const text = ["Every message that waits in ", quoted(queue.name), ` will be lost: ${waiting} now.`];
   confirm("Purge queue", text, async () => {
     await send("DELETE", `${queuePath(queue)}/contents`);
     done();
@@ -25,10 +22,8 @@ export function purge(queue, done) {
 
 /** @param {Queue} queue */
 export function deleteQueue(queue) {
-  const text = [
-    quoted(queue.name),
-    ` will be deleted, with its bindings and ${counted(queue.messages ?? 0, "message")}.`,
-  ];
+  const held = (queue.messages ?? 0) + (queue.messages_delayed ?? 0) + (queue.messages_outgoing ?? 0);
+  const text = [quoted(queue.name), ` will be deleted, with its bindings and ${counted(held, "message")}.`];
   confirm("Delete queue", text, async () => {
     await send("DELETE", queuePath(queue));
     go("queues");

@@ -10,14 +10,10 @@ export const POLICY_KEYS = [
   "dead-letter-routing-key",
   "delivery-limit",
   "consumer-timeout",
-];
-
-export const ARGUMENTS = [
-  ...POLICY_KEYS,
-  "max-priority",
-  "single-active-consumer",
   "retry-delay",
   "retry-multiplier",
   "retry-max-delay",
   "deduplication-window",
-].map((key) => `x-${key}`);
+];
+
+export const ARGUMENTS = [...POLICY_KEYS, "max-priority", "single-active-consumer"].map((key) => `x-${key}`);
