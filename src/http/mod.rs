@@ -22,9 +22,12 @@ pub mod watch;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::body::to_bytes;
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode};
+use axum::middleware::map_request;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
@@ -60,12 +63,11 @@ pub struct Api {
 /// check passes from then until `stopping` is set.
 pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
     let api = Arc::new(api);
-    Ok(serve::start(
-        listeners,
-        routes().with_state(api.clone()),
-        &api.settings,
-        watch::keep_watching(api.clone()),
-    )?)
+    // A router's own layers run only after it has chosen a route.
+    let routes = Router::new().fallback_service(routes().with_state(api.clone()));
+    let routes =
+        routes.layer(map_request(without_final_slash)).layer(map_request(without_idle_body));
+    Ok(serve::start(listeners, routes, &api.settings, watch::keep_watching(api.clone()))?)
 }
 
 /// A test holds each of them against its table of who may use it.
@@ -80,6 +82,31 @@ pub fn routes() -> Router<Arc<Api>> {
     routes = routes.merge(watch::routes());
     routes = routes.merge(messages::routes());
     routes.fallback(async || ApiError::not_found())
+}
+
+/// Clients ask for `/api/bindings/` and the like. In a DELETE, the slash more likely stands before
+/// an empty name, and without it the request would remove more than was meant.
+async fn without_final_slash(mut request: Request) -> Request {
+    let uri = request.uri();
+    if let Some(path) = uri.path().strip_suffix('/').filter(|path| path.starts_with("/api/"))
+        && request.method() != Method::DELETE
+        && let Ok(uri) = format!("{path}?{}", uri.query().unwrap_or_default()).parse()
+    {
+        *request.uri_mut() = uri;
+    }
+    request
+}
+
+/// amqpstorm sends a body with a DELETE. If that is unread when the answer leaves, hyper closes
+/// the connection, on which the client may have sent its next request by then.
+async fn without_idle_body(mut request: Request) -> Request {
+    const MAX_BYTES: usize = 64 << 10;
+    const PATIENCE: Duration = Duration::from_secs(1);
+    if request.method() == Method::DELETE {
+        let body = std::mem::take(request.body_mut());
+        drop(tokio::time::timeout(PATIENCE, to_bytes(body, MAX_BYTES)).await);
+    }
+    request
 }
 
 async fn health(State(api): State<Arc<Api>>) -> impl IntoResponse {

@@ -83,6 +83,7 @@ impl Shard {
         let id = definition.address.id;
         let Some(hosted) = self.queues.get_mut(&id) else { return };
         let old = mem::replace(&mut hosted.definition, definition);
+        self.changes.note(hosted);
         let (queue, cx) = self.touch(id).expect("it was just found");
         queue.adapt(old.settings(), &cx);
     }

@@ -168,5 +168,10 @@ fn stage(
         Ok(false) => Fate::Unroutable,
         Err(refusal) => Fate::Refused(refusal),
     };
+    if matches!(way, Way::Routed { .. }) && !matches!(fate, Fate::Refused(_)) {
+        let counters = &mut shard.counters(vhost).publishes;
+        counters.published += 1;
+        counters.returned += u64::from(matches!(fate, Fate::Unroutable));
+    }
     (first..publisher.next_number(), fate)
 }

@@ -36,6 +36,8 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/certificate-expiration/{within}/{unit}", get(certificate));
     Router::new()
         .nest("/api/health/checks", checks)
+        .route("/api/healthchecks/node", get(in_service))
+        .route("/api/healthchecks/node/{name}", get(node_in_service))
         .route("/api/aliveness-test/{vhost}", get(aliveness))
 }
 
@@ -64,6 +66,17 @@ async fn crowding(api: &Arc<Api>) -> Option<&'static str> {
 
 async fn in_service(State(api): State<Arc<Api>>, _: Caller) -> Verdict {
     verdict(outage(&api).await, json!({}))
+}
+
+async fn node_in_service(
+    api: State<Arc<Api>>,
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Result<Verdict> {
+    if name != node_name() {
+        return Err(ApiError::not_found());
+    }
+    Ok(in_service(api, caller).await)
 }
 
 async fn below_limit(State(api): State<Arc<Api>>, _: Caller) -> Verdict {

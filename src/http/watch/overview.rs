@@ -8,13 +8,14 @@ use axum::routing::get;
 use axum::{Json, Router};
 use leveret_shards::ids::VhostId;
 use leveret_shards::topology::View;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::history::{FINE_SECONDS, History, KEPT_SECONDS};
 use super::mirror::{ShardRow, Totals};
 use super::node::{exchange_types, listeners, node_name};
-use super::stats::{CHURN, DELIVERIES, LENGTHS, MISHAPS, OCTETS, PUBLISHES, Sampling, Stats};
+use super::stats::{
+    CHURN, DELIVERIES, LENGTHS, MISHAPS, OCTETS, PUBLISHES, Ranges, Sampling, Stats,
+};
 use super::{catch_up, node};
 use crate::access::Tag;
 use crate::http::Api;
@@ -29,15 +30,6 @@ const MAX_SAMPLES: u64 = 1440;
 
 pub fn routes() -> Router<Arc<Api>> {
     Router::new().route("/api/overview", get(overview)).route("/api/shards", get(shards))
-}
-
-/// In seconds.
-#[derive(Deserialize)]
-struct Ranges {
-    lengths_age: Option<u64>,
-    lengths_incr: Option<u64>,
-    msg_rates_age: Option<u64>,
-    msg_rates_incr: Option<u64>,
 }
 
 fn sampling(

@@ -16,13 +16,16 @@ use super::census::{self, Choice};
 use super::collector::{collect_slice, complete_round};
 use super::mirror::{Mirror, QueueFigures, QueueRow};
 use super::node::node_name;
-use super::stats::{ARRIVALS, DELIVERIES, Fields, LENGTHS, MISHAPS, Stats, write_idle_since};
+use super::stats::{
+    ARRIVALS, DELIVERIES, Fields, LENGTHS, MISHAPS, Ranges, Stats, write_idle_since,
+    write_present_samples,
+};
 use super::{catch_up, consumers};
 use crate::http::Api;
 use crate::http::caller::Caller;
 use crate::http::editing::aside;
 use crate::http::error::{ApiError, Result};
-use crate::http::json::table_to_json;
+use crate::http::json::{Options, table_to_json};
 use crate::http::listing::{Chosen, Listing, Row, SortKey};
 
 /// These have no rates.
@@ -45,6 +48,15 @@ pub fn routes() -> Router<Arc<Api>> {
 struct Listed {
     api: Arc<Api>,
     definition: Arc<QueueEntry>,
+    /// Whether samples are wanted of the lengths, and of the counters.
+    samples: (bool, bool),
+}
+
+impl Listed {
+    fn new(api: &Arc<Api>, definition: Arc<QueueEntry>, ranges: &Ranges) -> Self {
+        let samples = (ranges.lengths_age.is_some(), ranges.msg_rates_age.is_some());
+        Self { api: api.clone(), definition, samples }
+    }
 }
 
 impl Row for Listed {
@@ -54,10 +66,17 @@ impl Row for Listed {
 
     fn render(&self) -> Value {
         let mirror = self.api.watch.mirror();
-        match mirror.queue(self.definition.address.id) {
+        let mut queue = match mirror.queue(self.definition.address.id) {
             Some(row) => describe(row, mirror.now_ms),
             None => describe(&QueueRow::blank(self.definition.clone()), mirror.now_ms),
+        };
+        if self.samples.0 {
+            write_present_samples(&mut queue, mirror.now_ms);
         }
+        if let Some(stats) = queue.get_mut("message_stats").filter(|_| self.samples.1) {
+            write_present_samples(stats, mirror.now_ms);
+        }
+        queue
     }
 }
 
@@ -65,6 +84,7 @@ async fn list(
     State(api): State<Arc<Api>>,
     caller: Caller,
     listing: Listing,
+    Options(ranges): Options<Ranges>,
     vhost: Option<Path<String>>,
 ) -> Result<Response> {
     let vhosts = match vhost {
@@ -80,7 +100,7 @@ async fn list(
         complete_round(&api).await?
     };
     let chosen = choose(&api.watch.mirror(), &vhosts, &listing)?
-        .map(|(_, row)| Listed { api: api.clone(), definition: row.definition.clone() });
+        .map(|(_, row)| Listed::new(&api, row.definition.clone(), &ranges));
     Ok(listing.send(chosen))
 }
 
@@ -138,6 +158,7 @@ async fn show(
     State(api): State<Arc<Api>>,
     caller: Caller,
     listing: Listing,
+    Options(ranges): Options<Ranges>,
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<Json<Value>> {
     let vhost = caller.visible_vhost(&vhost)?;
@@ -146,7 +167,7 @@ async fn show(
     let (id, owner) = (definition.address.id, definition.owner);
     api.remote.visit_all(move |visit| visit.shard.hasten_report(id)).await?;
     collect_slice(&api).await?;
-    let mut queue = Listed { api: api.clone(), definition }.render();
+    let mut queue = Listed::new(&api, definition, &ranges).render();
 
     let mut users = Vec::new();
     if queue["consumers"] != 0 || owner.is_some() {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use leveret_shards::counters::{
     ClientCounters, DeliveryCounters, PublishCounters, QueueCounters, QueueLevels,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::history::History;
@@ -62,6 +63,26 @@ pub const CHURN: Fields<ClientCounters> = &[
 
 pub const OCTETS: Fields<ClientCounters> =
     &[("recv_oct", |it| it.received_bytes), ("send_oct", |it| it.sent_bytes)];
+
+/// How far back a request wants samples, and how far apart, in seconds.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Ranges {
+    pub lengths_age: Option<u64>,
+    pub lengths_incr: Option<u64>,
+    pub msg_rates_age: Option<u64>,
+    pub msg_rates_incr: Option<u64>,
+}
+
+/// For what has no history: gives each figure in `object` its present value as its one sample.
+pub fn write_present_samples(object: &mut Value, now_ms: u64) {
+    let fields = object.as_object().into_iter().flat_map(|fields| fields.keys());
+    let names: Vec<_> =
+        fields.filter_map(|it| it.strip_suffix("_details").map(String::from)).collect();
+    for name in names {
+        let samples = json!([{"sample": object[&name], "timestamp": now_ms}]);
+        object[format!("{name}_details")]["samples"] = samples;
+    }
+}
 
 /// Which past values a request asks for.
 #[derive(Clone, Copy)]
