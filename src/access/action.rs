@@ -38,7 +38,8 @@ pub enum Action<'a> {
 }
 
 impl<'a> Action<'a> {
-    /// `None` for looking, and for what the broker does on a client's behalf.
+    /// `None` for looking, for what the broker does on a client's behalf, and for a sequence,
+    /// whose parts are checked as it is put together.
     pub fn of(request: &'a Request) -> Option<Self> {
         match request {
             Request::DeclareQueue(declaration) => Some(Self::DeclareQueue(declaration)),
@@ -50,6 +51,7 @@ impl<'a> Action<'a> {
             | Request::DeleteQueue(_)
             | Request::DeleteOwnedQueues
             | Request::RelocateQueue(..)
+            | Request::Sequence(_)
             | Request::ListBindings(_) => None,
         }
     }

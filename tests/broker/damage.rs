@@ -280,7 +280,7 @@ fn what_deleted_and_transient_queues_leave_in_a_log_stops_no_start() {
 #[test]
 fn a_damaged_last_declare_that_is_rolled_back_costs_no_message() {
     let mut broker = ended(Broker::kill);
-    let path = data_dir(&broker).join("definitions.redb");
+    let path = data_dir(&broker).join("definitions.journal");
     let mut bytes = fs::read(&path).unwrap();
     let at = bytes.windows(6).position(|part| part == b"orders").unwrap();
     bytes[at] ^= 1;

@@ -78,7 +78,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn run(self, jobs: &flume::Receiver<Job>) {
+    fn run(mut self, jobs: &flume::Receiver<Job>) {
         'jobs: while let Ok(first) = jobs.recv() {
             let mut group = Vec::new();
             for job in iter::once(first).chain(jobs.drain()) {
@@ -101,12 +101,12 @@ impl Worker {
         }
     }
 
-    fn publish(&self, group: &mut Vec<Outcome>) {
+    fn publish(&mut self, group: &mut Vec<Outcome>) {
         if group.is_empty() {
             return;
         }
         if let Err(error) =
-            self.definitions.commit(group.iter().flat_map(|outcome| &outcome.changes))
+            self.definitions.append(group.iter().flat_map(|outcome| &outcome.changes))
         {
             // The registry is ahead of the disk, and a failed sync cannot be tried again.
             tracing::error!("stopping, because {error}");

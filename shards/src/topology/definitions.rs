@@ -2,6 +2,9 @@
 //!
 //! Every checksum in it is verified when it is opened. It appears under its name only once it
 //! is complete, so an empty or cut-off file is damage, never a fresh start.
+//!
+//! While the broker runs, the latest small changes are in a [`Journal`] instead. Opening and
+//! closing both take those in, so after a clean stop this file stands alone.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -13,6 +16,7 @@ use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, T
 
 use super::catalog::Catalog;
 use super::entry::{Change, Entry};
+use super::journal::{Journal, Operation};
 use super::record::Record;
 
 const FORMAT: u64 = 1;
@@ -25,6 +29,8 @@ const FACTS: TableDefinition<&str, u64> = TableDefinition::new("facts");
 const FORMAT_FACT: &str = "format";
 const UNUSED_ID_FACT: &str = "unused id";
 const NEWEST_QUEUE_FACT: &str = "newest queue";
+/// Zero while there is no journal.
+const ROUND_FACT: &str = "journal round";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the definitions file {path:?} {problem}")]
@@ -59,6 +65,8 @@ impl From<redb::Error> for DefinitionsProblem {
 pub(super) struct Definitions {
     database: Database,
     path: PathBuf,
+    /// Made when it is first needed.
+    journal: Option<Journal>,
 }
 
 impl Definitions {
@@ -69,8 +77,8 @@ impl Definitions {
                 create(path)?;
             }
             let database = builder().open(path).map_err(redb::Error::from)?;
-            let unused_id = read(&database, catalog)?;
-            Ok((Self { database, path: path.into() }, unused_id))
+            let unused_id = read(&database, path, catalog)?;
+            Ok((Self { database, path: path.into(), journal: None }, unused_id))
         };
         open().map_err(|problem| DefinitionsError { path: path.into(), problem })
     }
@@ -81,30 +89,68 @@ impl Definitions {
             let (bytes, copy) = (fs::read(path)?, InMemoryBackend::new());
             let copied = copy.set_len(bytes.len() as u64).and_then(|()| copy.write(0, &bytes));
             copied.expect("memory takes any write within its length");
-            read(&builder().create_with_backend(copy).map_err(redb::Error::from)?, catalog)
+            read(&builder().create_with_backend(copy).map_err(redb::Error::from)?, path, catalog)
         };
         peek().map(drop).map_err(|problem| DefinitionsError { path: path.into(), problem })
     }
 
     /// Writes the durable ones among `changes`, all or none, with one sync.
-    pub fn commit<'a>(
-        &self,
+    pub fn commit(&mut self, changes: &[Change]) -> Result<(), DefinitionsError> {
+        match operations(changes) {
+            none if none.is_empty() => Ok(()),
+            some => self.take_in(some).map_err(|problem| self.failure(problem)),
+        }
+    }
+
+    /// Like [`Self::commit`], through the journal if they are small.
+    pub fn append<'a>(
+        &mut self,
         changes: impl IntoIterator<Item = &'a Change>,
     ) -> Result<(), DefinitionsError> {
-        let mut stored = changes.into_iter().filter(|change| change.is_stored()).peekable();
-        if stored.peek().is_none() {
+        let mut operations = operations(changes);
+        if operations.is_empty() {
             return Ok(());
         }
-        write(&self.database, stored).map_err(|error| failure(&self.path, error))
+        let append = || {
+            if self.journal.is_none() {
+                self.journal = Some(Journal::create(&journal_path(&self.path))?);
+                self.take_in(Vec::new())?;
+            }
+            let journal = self.journal.as_mut().expect("it was just made sure of");
+            if journal.append(&mut operations)? { Ok(()) } else { self.take_in(operations) }
+        };
+        append().map_err(|problem| self.failure(problem))
     }
 
     pub fn close(self) -> Result<(), DefinitionsError> {
-        self.database.close().map_err(|error| failure(&self.path, error.into()))
+        let Self { database, path, journal } = self;
+        let close = || {
+            if let Some(mut journal) = journal {
+                write(&database, journal.turn(), 0)?;
+            }
+            // One from before a crash may be there too.
+            if journal_path(&path).try_exists()? {
+                fs::remove_file(journal_path(&path))?;
+            }
+            Ok(database.close().map_err(redb::Error::from)?)
+        };
+        close().map_err(|problem| DefinitionsError { path, problem })
+    }
+
+    /// Commits what the journal holds, and then `latest`.
+    fn take_in(&mut self, latest: Vec<Operation>) -> Result<(), DefinitionsProblem> {
+        let turned = self.journal.as_mut().map(|journal| (journal.turn(), journal.round));
+        let (earlier, round) = turned.unwrap_or_default();
+        Ok(write(&self.database, earlier.into_iter().chain(latest), round)?)
+    }
+
+    fn failure(&self, problem: DefinitionsProblem) -> DefinitionsError {
+        DefinitionsError { path: self.path.clone(), problem }
     }
 }
 
-fn failure(path: &Path, error: redb::Error) -> DefinitionsError {
-    DefinitionsError { path: path.into(), problem: error.into() }
+fn journal_path(definitions: &Path) -> PathBuf {
+    definitions.with_extension("journal")
 }
 
 fn builder() -> Builder {
@@ -114,21 +160,26 @@ fn builder() -> Builder {
 }
 
 fn create(path: &Path) -> Result<(), DefinitionsProblem> {
-    let path = path::absolute(path)?;
     let draft = path.with_added_extension("new");
     let mut options = OpenOptions::new();
     initialise(
         options.read(true).write(true).create(true).truncate(true).mode(0o600).open(&draft)?,
     )?;
-    fs::rename(&draft, &path)?;
-    Ok(File::open(path.parent().expect("an absolute path to a file has a parent"))?.sync_all()?)
+    fs::rename(&draft, path)?;
+    Ok(sync_folder_of(path)?)
+}
+
+pub(super) fn sync_folder_of(path: &Path) -> io::Result<()> {
+    let path = path::absolute(path)?;
+    File::open(path.parent().expect("an absolute path to a file has a parent"))?.sync_all()
 }
 
 fn initialise(file: File) -> Result<(), redb::Error> {
     let database = builder().create_with_backend(FileBackend::new(file))?;
     let transaction = database.begin_write()?;
     transaction.open_table(RECORDS)?;
-    for (name, value) in [(FORMAT_FACT, FORMAT), (UNUSED_ID_FACT, FIRST_ID), (NEWEST_QUEUE_FACT, 0)]
+    for (name, value) in
+        [(FORMAT_FACT, FORMAT), (UNUSED_ID_FACT, FIRST_ID), (NEWEST_QUEUE_FACT, 0), (ROUND_FACT, 0)]
     {
         transaction.open_table(FACTS)?.insert(name, value)?;
     }
@@ -136,11 +187,19 @@ fn initialise(file: File) -> Result<(), redb::Error> {
     Ok(database.close()?)
 }
 
-/// Returns the first unused id.
-fn read(database: &Database, catalog: &mut Catalog) -> Result<u64, DefinitionsProblem> {
+/// Takes in the journal of the file at `path`. Returns the first unused id.
+fn read(
+    database: &Database,
+    path: &Path,
+    catalog: &mut Catalog,
+) -> Result<u64, DefinitionsProblem> {
     let format = fact(database, FORMAT_FACT)?;
     if format != FORMAT {
         return Err(DefinitionsProblem::Format(format));
+    }
+    let round = fact(database, ROUND_FACT)?;
+    if round != 0 {
+        write(database, Journal::read(&journal_path(path), round)?, 0)?;
     }
     catalog.newest_queue = fact(database, NEWEST_QUEUE_FACT)?;
     load(database, catalog)?;
@@ -166,33 +225,45 @@ fn load(database: &Database, catalog: &mut Catalog) -> Result<(), redb::Error> {
     Ok(())
 }
 
-fn write<'a>(
+fn operations<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Operation> {
+    let operation = |change: &Change| match change {
+        Change::Added(entry) | Change::Replaced { new: entry, .. } => {
+            let record = postcard::to_stdvec(&Record::of(entry));
+            Operation::Put { id: entry.id(), record: record.expect("it has a stored form") }
+        }
+        Change::Removed(entry) => {
+            Operation::Remove { id: entry.id(), is_queue: matches!(entry, Entry::Queue(_)) }
+        }
+        Change::IdsReserved(below) => Operation::ReserveIds { below: *below },
+    };
+    changes.into_iter().filter(|change| change.is_stored()).map(operation).collect()
+}
+
+/// `round` is the journal's that follows these operations.
+fn write(
     database: &Database,
-    changes: impl Iterator<Item = &'a Change>,
+    operations: impl IntoIterator<Item = Operation>,
+    round: u64,
 ) -> Result<(), redb::Error> {
     let transaction = database.begin_write()?;
-    let mut records = transaction.open_table(RECORDS)?;
-    for change in changes {
-        match change {
-            Change::Added(entry) | Change::Replaced { new: entry, .. } => {
-                let bytes = postcard::to_stdvec(&Record::of(entry))
-                    .expect("every record has a stored form");
-                records.insert(entry.id(), &*bytes)?;
-            }
-            Change::Removed(entry) => {
-                records.remove(entry.id())?;
+    let (mut records, mut facts) =
+        (transaction.open_table(RECORDS)?, transaction.open_table(FACTS)?);
+    let mut newest_queue = facts.get(NEWEST_QUEUE_FACT)?.map_or(0, |id| id.value());
+    for operation in operations {
+        match operation {
+            Operation::Put { id, record } => drop(records.insert(id, &*record)?),
+            Operation::Remove { id, is_queue } => {
+                records.remove(id)?;
                 // While a queue exists, its record tells as much.
-                if let Entry::Queue(_) = entry {
-                    let mut facts = transaction.open_table(FACTS)?;
-                    let newest = facts.get(NEWEST_QUEUE_FACT)?.map_or(0, |id| id.value());
-                    facts.insert(NEWEST_QUEUE_FACT, newest.max(entry.id()))?;
+                if is_queue {
+                    newest_queue = newest_queue.max(id);
                 }
             }
-            Change::IdsReserved(below) => {
-                transaction.open_table(FACTS)?.insert(UNUSED_ID_FACT, below)?;
-            }
+            Operation::ReserveIds { below } => drop(facts.insert(UNUSED_ID_FACT, below)?),
         }
     }
-    drop(records);
+    facts.insert(NEWEST_QUEUE_FACT, newest_queue)?;
+    facts.insert(ROUND_FACT, round)?;
+    drop((records, facts));
     Ok(transaction.commit()?)
 }

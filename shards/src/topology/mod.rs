@@ -16,6 +16,7 @@ mod definitions;
 mod edit;
 mod entry;
 mod homes;
+mod journal;
 mod names;
 mod operator;
 mod policy;
@@ -126,7 +127,7 @@ impl Topology {
         let wake: Wake = Arc::new(wake);
         let backing = match opened {
             None => Backing::Memory,
-            Some((definitions, _)) => {
+            Some((mut definitions, _)) => {
                 definitions.commit(&changes)?;
                 Backing::Disk(Committer::start(definitions, board.clone(), wake.clone()))
             }

@@ -179,6 +179,13 @@ impl Registry {
             }
             Request::Bind(binding) => self.bind(origin, binding)?,
             Request::Unbind(binding) => self.unbind(origin, binding)?,
+            Request::Sequence(requests) => {
+                for (at, request) in requests.into_iter().enumerate() {
+                    if let Err(refusal) = self.handle(origin, request) {
+                        return Ok(Answer::Stopped { at, refusal: refusal.into() });
+                    }
+                }
+            }
             Request::ListBindings(like) => return self.list_bindings(origin, like),
         }
         Ok(Answer::Done)

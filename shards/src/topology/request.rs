@@ -103,13 +103,23 @@ pub enum Request {
     Unbind(Binding),
     /// The arguments of each binding that differs from this one in nothing else.
     ListBindings(Binding),
+    /// Each in turn, up to the first that is refused. Whoever sends it has checked their permissions.
+    Sequence(Vec<Request>),
 }
 
 #[derive(Clone, Debug)]
 pub enum Answer {
     Done,
-    Queue { entry: Arc<QueueEntry>, created: bool },
+    Queue {
+        entry: Arc<QueueEntry>,
+        created: bool,
+    },
     Bindings(Vec<Table<'static>>),
+    /// A sequence took effect up to this place.
+    Stopped {
+        at: usize,
+        refusal: Box<Refusal>,
+    },
 }
 
 #[derive(Clone, Debug)]

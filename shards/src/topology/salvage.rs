@@ -43,7 +43,7 @@ pub fn adopt_queues(
     queues: &[(QueueId, LogId)],
 ) -> Result<(), DefinitionsError> {
     let mut catalog = Catalog::new(1);
-    let (definitions, unused_id) = Definitions::open(path, &mut catalog)?;
+    let (mut definitions, unused_id) = Definitions::open(path, &mut catalog)?;
     let mut registry = Registry::new(catalog, unused_id);
     let vhost = registry.ensure_vhost(vhost);
     for &(id, log) in queues {

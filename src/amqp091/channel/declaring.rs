@@ -27,32 +27,31 @@ pub(super) struct Declaring {
     no_wait: bool,
 }
 
+pub(super) fn exchange_declaration(declare: ExchangeDeclare) -> Result<ExchangeDeclaration> {
+    let ExchangeDeclare { name, kind, durable, auto_delete, internal, .. } = declare;
+    check_not_default(name)?;
+    let unknown =
+        || Code::PreconditionFailed.because(format_args!("unknown exchange type '{kind}'"));
+    let kind = ExchangeKind::from_name(kind).ok_or_else(unknown)?;
+    let (name, arguments) = (name.to_owned(), declare.arguments.into_owned());
+    Ok(ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments })
+}
+
 impl Channel {
     pub(super) fn declare_exchange(
         &mut self,
         declare: ExchangeDeclare,
         scope: &mut Scope,
     ) -> Result {
-        let ExchangeDeclare { name, kind, durable, auto_delete, internal, .. } = declare;
         let then = Then::send_unless(declare.no_wait, ids::EXCHANGE_DECLARE_OK);
         if declare.passive {
-            let name = strip_line_breaks(name);
+            let name = strip_line_breaks(declare.name);
             check_not_default(&name)?;
             scope.shard.topology().exchange(scope.peer.vhost, name.as_bytes())?;
             self.wait(ids::EXCHANGE_DECLARE, 0, then);
             return Ok(());
         }
-        check_not_default(name)?;
-        let unknown =
-            || Code::PreconditionFailed.because(format_args!("unknown exchange type '{kind}'"));
-        let declaration = ExchangeDeclaration {
-            name: name.to_owned(),
-            kind: ExchangeKind::from_name(kind).ok_or_else(unknown)?,
-            durable,
-            auto_delete,
-            internal,
-            arguments: declare.arguments.into_owned(),
-        };
+        let declaration = exchange_declaration(declare)?;
         self.change(ids::EXCHANGE_DECLARE, Request::DeclareExchange(declaration), then, scope)
     }
 

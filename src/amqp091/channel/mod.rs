@@ -7,6 +7,7 @@
 mod consuming;
 mod declaring;
 mod delivering;
+mod pipelining;
 mod prefetch;
 mod publishing;
 mod settling;
@@ -192,6 +193,9 @@ impl Channel {
                 }
                 _ if frame.kind == Kind::Method => {
                     self.flush(scope);
+                    if self.pipeline(frame, input, scope)? {
+                        return Ok(());
+                    }
                     return self.execute(id, frame.payload, scope).map_err(|e| e.during(id));
                 }
                 _ => {

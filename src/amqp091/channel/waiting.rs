@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use leveret_shards::command::{ConsumerSlot, Reply};
 use leveret_shards::refusal::Refusal;
-use leveret_shards::topology::QueueEntry;
+use leveret_shards::topology::{Answer, QueueEntry};
 
 use super::consuming::Subscribing;
 use super::declaring::Declaring;
@@ -38,6 +38,8 @@ pub(super) enum Then {
         no_wait: bool,
     },
     Declare(Box<Declaring>),
+    /// The method of each request in a sequence.
+    Sequence(Vec<MethodId>),
     Subscribe(Box<Subscribing>),
     Cancel {
         tag: Box<str>,
@@ -92,6 +94,12 @@ impl Channel {
                 return Ok(());
             };
             let reply = reply.take().unwrap_or(Reply::Done);
+            let method = match (&then, &reply) {
+                (Then::Sequence(methods), Reply::Changed(Answer::Stopped { at, .. })) => {
+                    methods[*at]
+                }
+                _ => method,
+            };
             self.finish(then, reply, scope).map_err(|exception| exception.during(method))?;
         }
     }
@@ -101,7 +109,8 @@ impl Channel {
         match (then, reply) {
             (Then::Subscribe(subscribing), reply) => self.subscribed(subscribing, reply, scope)?,
             (_, Reply::Refused(refusal)) => return Err(refusal.into()),
-            (Then::Nothing, _) => {}
+            (_, Reply::Changed(Answer::Stopped { refusal, .. })) => return Err((*refusal).into()),
+            (Then::Nothing | Then::Sequence(_), _) => {}
             (Then::Send(id), _) => drop(scope.send(id)),
             (Then::Purge { queue, .. } | Then::Get { queue, .. }, Reply::Gone) => {
                 return Err(gone(&queue));

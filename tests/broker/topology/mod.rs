@@ -1,6 +1,7 @@
 //! What an operator does to the topology over HTTP, and what clients then see.
 
 mod definitions;
+mod pipelining;
 mod policies;
 mod routes;
 mod vhosts;

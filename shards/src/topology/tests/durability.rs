@@ -28,6 +28,7 @@ fn an_answered_change_is_in_the_file_without_a_clean_close() {
     let transient = broker.declare(QueueDeclaration::default());
     let copy = folder.path().join("copy");
     fs::copy(&path, &copy).unwrap();
+    fs::copy(path.with_extension("journal"), copy.with_extension("journal")).unwrap();
 
     let mut broker = Broker::open(Some(&copy), 1, &[]);
     let found = broker.replicas[0].queue(VHOST, b"q").unwrap();
@@ -36,6 +37,38 @@ fn an_answered_change_is_in_the_file_without_a_clean_close() {
     assert_eq!(broker.publish("later", "a.b", []), ["q"]);
     assert_eq!(broker.publish("later", "a.b", [("x-delay", Value::I32(1))]), ["later"]);
     assert!(broker.declare(queue("new", [])).address.id > transient.address.id);
+}
+
+/// Copies of an open file and its journal are what a crash leaves.
+#[test]
+fn a_crash_keeps_every_round_of_the_journal_and_damage_to_it_is_noticed() {
+    let (folder, path) = new_path();
+    let mut broker = Broker::open(Some(&path), 1, &[]);
+    for number in 0..600 {
+        // One is too large for the journal.
+        let note = Value::String(vec![b'x'; if number == 50 { 999 } else { 1 }].into());
+        broker.declare(queue(&format!("queue-{number}"), [("note", note)]));
+    }
+    let (copy, journal) =
+        (folder.path().join("copy"), fs::read(path.with_extension("journal")).unwrap());
+    let queues_with = |journal: Option<&[u8]>| {
+        fs::copy(&path, &copy).unwrap();
+        let _ = fs::remove_file(copy.with_extension("journal"));
+        journal.inspect(|bytes| fs::write(copy.with_extension("journal"), bytes).unwrap());
+        let checked = salvage::Contents::read(&copy).ok().map(|it| it.queues().count());
+        assert_eq!(checked, open_alone(&copy).ok().map(|it| it.queues().len()));
+        checked
+    };
+    let flipped = |name: &[u8]| {
+        let mut bytes = journal.clone();
+        bytes[journal.windows(name.len()).position(|part| part == name).unwrap()] ^= 1;
+        bytes
+    };
+    assert_eq!(queues_with(Some(&journal)), Some(600));
+    assert!(!copy.with_extension("journal").exists());
+    assert_eq!(queues_with(Some(&flipped(b"queue-599"))), Some(599));
+    assert_eq!(queues_with(Some(&flipped(b"queue-598"))), None);
+    assert_eq!([queues_with(Some(&journal[..512])), queues_with(None)], [None; 2]);
 }
 
 #[test]

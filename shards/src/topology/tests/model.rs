@@ -59,6 +59,7 @@ impl Model {
             Request::DeclareReplyQueue
             | Request::DeleteQueue(_)
             | Request::RelocateQueue(..)
+            | Request::Sequence(_)
             | Request::ListBindings(_) => {
                 unreachable!()
             }
