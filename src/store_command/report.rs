@@ -49,7 +49,9 @@ impl Findings {
         writeln!(out, "{:?} {}", damage.file, printable(&damage.fault))?;
         let lost = match damage.unexplained {
             Some(_) => "all that was declared, bound or deleted since it was written",
-            None => "all exchanges, bindings, virtual hosts, users and policies, and the queues' names and arguments",
+            None => {
+                "all exchanges, bindings, virtual hosts, users and policies, and the queues' names and arguments"
+            }
         };
         writeln!(out, "  lost: {lost}")?;
         let Some(rebuilt) = &damage.rebuilt else {
