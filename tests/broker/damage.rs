@@ -211,8 +211,8 @@ fn without_its_definitions_a_repair_saves_the_messages_under_new_names() {
         broker.stop();
         broker.restart(&[]);
         let mut wire = Wire::open(&broker);
-        assert_eq!(wire.take_all("recovered-8"), fresh(0..3));
-        assert_eq!(wire.take_all("recovered-9"), fresh(NUMBERS));
+        assert_eq!(wire.take_all("recovered-12"), fresh(0..3));
+        assert_eq!(wire.take_all("recovered-13"), fresh(NUMBERS));
         assert_eq!(wire.take_all("new"), fresh(5..6));
     }
 }
@@ -287,7 +287,7 @@ fn a_damaged_last_declare_that_is_rolled_back_costs_no_message() {
     fs::write(path, bytes).unwrap();
     expect_no_start(&broker, &["older", "leveret store repair"]);
     let mut wire = repair(&mut broker, 4, &["older"]);
-    assert_eq!(wire.take_numbers("recovered-9"), Vec::from_iter(NUMBERS));
+    assert_eq!(wire.take_numbers("recovered-13"), Vec::from_iter(NUMBERS));
     assert_eq!(wire.take_numbers("other"), [0, 1, 2]);
 }
 
@@ -309,7 +309,7 @@ fn without_its_definitions_a_repair_saves_dead_letters_in_transit() {
     broker.stop();
     fs::remove_file(data_dir(&broker).join("definitions.redb")).unwrap();
     let mut wire = repair(&mut broker, 4, &["definitions.redb"]);
-    assert_eq!(wire.take_numbers("recovered-8"), [3, 0, 1, 2]);
+    assert_eq!(wire.take_numbers("recovered-12"), [3, 0, 1, 2]);
 }
 
 #[test]
