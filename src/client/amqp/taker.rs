@@ -10,6 +10,8 @@ use crate::amqp091::codec::{Reader, ids};
 use crate::client::failure::{Kind, Result};
 
 const CONSUMER_TAG: &str = "leveret";
+/// How long to wait for a delivery that may be on its way, before cancelling.
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Taker<'a> {
     connection: &'a mut Connection,
@@ -21,6 +23,8 @@ pub struct Taker<'a> {
     pub taken: u64,
     safe: u64,
     acknowledged: u64,
+    /// Whether the latest wait for a message was in vain.
+    is_dry: bool,
 }
 
 impl<'a> Taker<'a> {
@@ -43,7 +47,16 @@ impl<'a> Taker<'a> {
                 .long(0);
             connection.expect(ids::BASIC_CONSUME_OK)?;
         }
-        Ok(Self { connection, queue, limit, prefetch, taken: 0, safe: 0, acknowledged: 0 })
+        Ok(Self {
+            connection,
+            queue,
+            limit,
+            prefetch,
+            taken: 0,
+            safe: 0,
+            acknowledged: 0,
+            is_dry: false,
+        })
     }
 
     pub fn is_done(&self) -> bool {
@@ -58,12 +71,14 @@ impl<'a> Taker<'a> {
             self.connection.send(ids::BASIC_GET).short(0).short_string(self.queue).octet(0);
             Some(self.connection.answer()?)
         };
+        self.is_dry = incoming.is_none();
         match incoming {
             Some(incoming) if matches!(incoming.id, ids::BASIC_DELIVER | ids::BASIC_GET_OK) => {
                 self.taken += 1;
                 delivery(incoming).map(Some)
             }
             Some(Incoming { id: ids::BASIC_CANCEL, .. }) => {
+                self.is_dry = true;
                 Err(Kind::NotFound.because(format_args!("queue '{}' has gone", self.queue)))
             }
             Some(_) => {
@@ -87,11 +102,26 @@ impl<'a> Taker<'a> {
             return Ok(());
         }
         if self.prefetch > 0 {
+            self.await_stragglers()?;
             self.connection.send(ids::BASIC_CANCEL).short_string(CONSUMER_TAG).octet(0);
             self.connection.expect(ids::BASIC_CANCEL_OK)?;
         }
         self.acknowledge(self.safe);
         self.connection.close_channel()
+    }
+
+    /// A RabbitMQ quorum queue requeues what is on its way at a cancel ahead of what has already
+    /// been delivered, which would change their order.
+    fn await_stragglers(&mut self) -> Result {
+        let due = self.acknowledged + u64::from(self.prefetch);
+        self.is_dry &= self.taken == self.safe;
+        while self.taken < due && !self.is_dry {
+            match self.next(STRAGGLER_PATIENCE) {
+                Err(failure) if failure.kind == Kind::NotFound => break,
+                next => drop(next?),
+            }
+        }
+        Ok(())
     }
 
     fn acknowledge(&mut self, up_to: u64) {
