@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::broker::Broker;
 use crate::load::{Arguments, Exchange};
+use crate::outbox::Outbox;
 use crate::scenario::Operation;
 use crate::stamp::Stamp;
 use crate::stream::Stream;
@@ -53,9 +54,7 @@ pub trait Client: Sized {
 }
 
 pub trait Link: Send {
-    /// Bytes that wait to be written.
-    fn output(&self) -> &[u8];
-    fn advance(&mut self, written: usize);
+    fn outbox(&mut self) -> &mut Outbox;
     /// Adds a goodbye to the output.
     fn close(&mut self);
     /// Whether the broker has answered the goodbye.

@@ -10,6 +10,7 @@ mod interrupt;
 mod keys;
 mod load;
 mod measure;
+mod outbox;
 mod pace;
 mod process;
 mod report;

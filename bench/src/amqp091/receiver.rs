@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use super::frame::{self, CHANNEL, Frame};
 use crate::client::{self, Link};
 use crate::load::Reject;
+use crate::outbox::Outbox;
 use crate::stamp::{STAMP_BYTES, Stamp};
 use crate::topology::Topology;
 
 pub struct Receiver {
-    output: Vec<u8>,
+    outbox: Outbox,
     subscriptions: usize,
     size_bytes: usize,
     ack_every: u16,
@@ -104,7 +105,7 @@ impl Receiver {
             }
         }
         Ok(Self {
-            output,
+            outbox: Outbox::new(output),
             subscriptions: queues.len(),
             size_bytes: load.size_bytes as usize,
             ack_every: load.ack_every,
@@ -142,7 +143,7 @@ impl Receiver {
                     .first_chunk()
                     .context("the broker sent a malformed basic.get-ok")?;
                 (delivery.tag, delivery.awaits) = (u64::from_be_bytes(*tag), Awaits::Header);
-                self.output.extend(&self.get);
+                self.outbox.push(&self.get);
             }
             (Awaits::Header, frame::HEADER) => {
                 let (size, sent) = (parse_body_size(frame.payload).unwrap_or(0), self.size_bytes);
@@ -186,7 +187,9 @@ impl Receiver {
                 bail!("the broker sent a method in the middle of a message")
             }
             AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(_) | basic::AMQPMethod::QosOk(_)) => {}
-            AMQPClass::Basic(basic::AMQPMethod::GetEmpty(_)) => self.output.extend(&self.get),
+            AMQPClass::Basic(basic::AMQPMethod::GetEmpty(_)) => {
+                self.outbox.push(&self.get);
+            }
             method => return Err(frame::unexpected(&method)),
         }
         Ok(())
@@ -200,7 +203,7 @@ impl Receiver {
         bytes[7..11].copy_from_slice(&method);
         bytes[11..19].copy_from_slice(&tag.to_be_bytes());
         bytes[19] = flag.into();
-        self.output.extend_from_slice(&bytes);
+        self.outbox.push(&bytes);
     }
 
     #[inline(always)]
@@ -211,12 +214,8 @@ impl Receiver {
 }
 
 impl Link for Receiver {
-    fn output(&self) -> &[u8] {
-        &self.output
-    }
-
-    fn advance(&mut self, written: usize) {
-        self.output.drain(..written);
+    fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
     }
 
     fn close(&mut self) {
@@ -225,8 +224,8 @@ impl Link for Receiver {
         }
         // Nothing may follow connection.close.
         (self.ack_every, self.reject, self.get) = (0, None, Vec::new());
-        self.output
-            .extend(frame::encode_method(frame::goodbye()).expect("a constant method encodes"));
+        self.outbox
+            .push(&frame::encode_method(frame::goodbye()).expect("a constant method encodes"));
     }
 
     fn is_closed(&self) -> bool {
@@ -277,7 +276,8 @@ mod tests {
     fn receiver(size_bytes: u32, ack_every: u16) -> Receiver {
         let load = Load { queues: 12, size_bytes, ack_every, ..Load::default() };
         let mut receiver = Receiver::new(&Topology::new(load, None), 0).unwrap();
-        receiver.advance(receiver.output().len());
+        let length = receiver.outbox.unwritten().len();
+        receiver.outbox.advance(length);
         receiver
     }
 
@@ -364,7 +364,7 @@ mod tests {
                 .flat_map(|tag| basic(basic::AMQPMethod::Ack(basic::Ack { delivery_tag: tag, multiple: ack_every > 1 })))
                 .collect();
             prop_assert_eq!(received, sent);
-            prop_assert_eq!(receiver.output(), acks);
+            prop_assert_eq!(receiver.outbox.unwritten(), acks);
             prop_assert!(buffer.is_empty());
         }
 

@@ -12,13 +12,13 @@ use super::{ROUTE_HEADER, table, text};
 use crate::client::{self, Link};
 use crate::keys::Keys;
 use crate::load::{Exchange, Load, Vary};
+use crate::outbox::Outbox;
 use crate::stamp::{STAMP_BYTES, Stamp};
 use crate::topology::Topology;
 use crate::vary;
 
 pub struct Sender {
-    batch: Vec<u8>,
-    unwritten: Range<usize>,
+    outbox: Outbox,
     message_bytes: usize,
     stamp_offset: usize,
     keys: Option<Keys>,
@@ -96,8 +96,7 @@ impl Sender {
         }
         batch.extend(&commit);
         Ok(Self {
-            batch,
-            unwritten: 0..0,
+            outbox: Outbox::keeping(batch),
             message_bytes: message.len(),
             stamp_offset,
             keys,
@@ -112,18 +111,13 @@ impl Sender {
 }
 
 impl Link for Sender {
-    fn output(&self) -> &[u8] {
-        &self.batch[self.unwritten.clone()]
-    }
-
-    fn advance(&mut self, written: usize) {
-        self.unwritten.start += written;
+    fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
     }
 
     fn close(&mut self) {
         let goodbye = frame::encode_method(frame::goodbye()).expect("a constant method encodes");
-        self.batch = [self.output(), &goodbye].concat();
-        self.unwritten = 0..self.batch.len();
+        self.outbox.push(&goodbye);
     }
 
     fn is_closed(&self) -> bool {
@@ -133,16 +127,14 @@ impl Link for Sender {
 
 impl client::Sender for Sender {
     fn room(&self) -> u64 {
-        if self.is_committing { 0 } else { (self.batch.len() / self.message_bytes) as u64 }
+        if self.is_committing { 0 } else { (self.outbox.batch_bytes() / self.message_bytes) as u64 }
     }
 
     #[inline]
     fn encode(&mut self, count: u64, mut stamp: impl FnMut() -> Stamp) {
-        assert!(self.unwritten.is_empty());
-        let end = self.batch.len();
-        self.unwritten = end - self.commit_bytes - count as usize * self.message_bytes..end;
+        let batch = self.outbox.resend(count as usize * self.message_bytes + self.commit_bytes);
         (self.sent, self.is_committing) = (self.sent + count, self.commit_bytes > 0);
-        for message in self.batch[self.unwritten.clone()].chunks_exact_mut(self.message_bytes) {
+        for message in batch.chunks_exact_mut(self.message_bytes) {
             let stamp = stamp();
             message[self.stamp_offset..][..STAMP_BYTES].copy_from_slice(&stamp.to_bytes());
             if let Some(property) = self.load.vary {
@@ -197,8 +189,9 @@ mod tests {
         let (mut stamps, mut wire) = ((0..).map(stamp), Vec::new());
         for _ in 0..2 {
             sender.encode(2, || stamps.next().unwrap());
-            wire.extend(sender.output());
-            sender.advance(sender.output().len());
+            wire.extend(sender.outbox.unwritten());
+            let length = sender.outbox.unwritten().len();
+            sender.outbox.advance(length);
         }
         let (mut rest, mut keys, mut bodies) = (wire.as_slice(), Vec::new(), Vec::new());
         while !rest.is_empty() {

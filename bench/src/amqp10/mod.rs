@@ -216,11 +216,12 @@ mod tests {
                     confirmed.push(numbers);
                     Ok(())
                 };
-                receiver.advance(sender.decode(receiver.output(), confirm).unwrap());
+                let used = sender.decode(receiver.outbox().unwritten(), confirm).unwrap();
+                receiver.outbox().advance(used);
                 assert_eq!(sender.room(), 4);
                 sender.encode(4, || stamps.next().unwrap());
-                wire = sender.output().to_vec();
-                sender.advance(wire.len());
+                wire = sender.outbox().unwritten().to_vec();
+                sender.outbox().advance(wire.len());
             }
             assert_eq!(received, Vec::from_iter((0..8).map(stamp)));
             assert_eq!(confirmed, [0..2, 2..4, 4..6, 6..8]);

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::frame::{self, Fields, Frame, PLENTY, TRUE, composite, uint};
 use super::is_goodbye;
 use crate::client::{self, Link};
+use crate::outbox::Outbox;
 use crate::stamp::Stamp;
 use crate::topology::Topology;
 
@@ -14,7 +15,7 @@ use crate::topology::Topology;
 const ID_OFFSETS: [usize; 2] = [16, 21];
 
 pub struct Receiver {
-    output: Vec<u8>,
+    outbox: Outbox,
     /// By the broker's handle.
     links: Vec<Option<Subscription>>,
     /// The handles of the links whose credit is to be renewed.
@@ -50,7 +51,7 @@ impl Receiver {
         };
         let accepted = composite(frame::ACCEPTED, &[]);
         Self {
-            output: queues.iter().zip(0..).flat_map(attach).collect(),
+            outbox: Outbox::new(queues.iter().zip(0..).flat_map(attach).collect()),
             links: vec![None; queues.len()],
             due: Vec::new(),
             subscriptions: queues.len(),
@@ -127,10 +128,10 @@ impl Receiver {
     /// A session's delivery ids follow one another.
     #[inline(always)]
     fn acknowledge(&mut self, last: u32) {
-        let (start, first) = (self.output.len(), last.wrapping_sub(u32::from(self.unacked) - 1));
-        self.output.extend_from_slice(&self.disposition);
+        let first = last.wrapping_sub(u32::from(self.unacked) - 1);
+        let disposition = self.outbox.push(&self.disposition);
         for (offset, id) in ID_OFFSETS.into_iter().zip([first, last]) {
-            self.output[start + offset..][..4].copy_from_slice(&id.to_be_bytes());
+            disposition[offset..][..4].copy_from_slice(&id.to_be_bytes());
         }
         self.unacked = 0;
     }
@@ -151,7 +152,7 @@ impl Receiver {
                 credit,
             ]
             .map(uint);
-            self.output.extend(frame::encode(
+            self.outbox.push(&frame::encode(
                 frame::FLOW,
                 &fields.each_ref().map(|field| &field[..]),
                 &[],
@@ -161,12 +162,8 @@ impl Receiver {
 }
 
 impl Link for Receiver {
-    fn output(&self) -> &[u8] {
-        &self.output
-    }
-
-    fn advance(&mut self, written: usize) {
-        self.output.drain(..written);
+    fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
     }
 
     fn close(&mut self) {
@@ -175,7 +172,7 @@ impl Link for Receiver {
         }
         // Nothing may follow a close.
         (self.ack_every, self.renew_after) = (0, 0);
-        self.output.extend(frame::encode(frame::CLOSE, &[], &[]));
+        self.outbox.push(&frame::encode(frame::CLOSE, &[], &[]));
     }
 
     fn is_closed(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::amqp091::ROUTE_HEADER;
 use crate::client::{self, Link};
 use crate::keys::Keys;
 use crate::load::Exchange;
+use crate::outbox::Outbox;
 use crate::stamp::{STAMP_BYTES, Stamp};
 use crate::topology::Topology;
 
@@ -19,8 +20,7 @@ use crate::topology::Topology;
 const ID_OFFSETS: [usize; 2] = [20, 26];
 
 pub struct Sender {
-    batch: Vec<u8>,
-    unwritten: Range<usize>,
+    outbox: Outbox,
     template: Template,
     keys: Option<Keys>,
     sent: u64,
@@ -119,8 +119,9 @@ impl Sender {
             .position(|(one, other)| one != other)
             .unwrap_or(0);
         let sender = Self {
-            batch: template.bytes.repeat(load.batch_messages(template.bytes.len())),
-            unwritten: 0..0,
+            outbox: Outbox::keeping(
+                template.bytes.repeat(load.batch_messages(template.bytes.len())),
+            ),
             template,
             keys: Keys::new(&keys, start..start + keys[0].len()),
             sent: 0,
@@ -156,17 +157,12 @@ impl Sender {
 }
 
 impl Link for Sender {
-    fn output(&self) -> &[u8] {
-        &self.batch[self.unwritten.clone()]
-    }
-
-    fn advance(&mut self, written: usize) {
-        self.unwritten.start += written;
+    fn outbox(&mut self) -> &mut Outbox {
+        &mut self.outbox
     }
 
     fn close(&mut self) {
-        self.batch = [self.output(), &frame::encode(frame::CLOSE, &[], &[])].concat();
-        self.unwritten = 0..self.batch.len();
+        self.outbox.push(&frame::encode(frame::CLOSE, &[], &[]));
     }
 
     fn is_closed(&self) -> bool {
@@ -177,17 +173,14 @@ impl Link for Sender {
 impl client::Sender for Sender {
     fn room(&self) -> u64 {
         let allowed = self.credit.min(self.window_frames / self.template.frames);
-        ((self.batch.len() / self.template.bytes.len()) as u64).min(allowed.into())
+        ((self.outbox.batch_bytes() / self.template.bytes.len()) as u64).min(allowed.into())
     }
 
     #[inline]
     fn encode(&mut self, count: u64, mut stamp: impl FnMut() -> Stamp) {
-        assert!(self.unwritten.is_empty());
         let Template { bytes, frames, stamp_offset } = &self.template;
-        self.unwritten = 0..count as usize * bytes.len();
-        for (message, number) in
-            self.batch[self.unwritten.clone()].chunks_exact_mut(bytes.len()).zip(self.sent..)
-        {
+        let batch = self.outbox.resend(count as usize * bytes.len());
+        for (message, number) in batch.chunks_exact_mut(bytes.len()).zip(self.sent..) {
             for offset in ID_OFFSETS {
                 message[offset..][..4].copy_from_slice(&(number as u32).to_be_bytes());
             }

@@ -77,13 +77,14 @@ impl Wire {
 
     /// Writes as much of the link's output as fits, and returns whether that was all of it.
     pub fn flush(&mut self, link: &mut impl Link) -> Result<bool> {
-        while !link.output().is_empty() || self.stream.has_unsent() {
+        let outbox = link.outbox();
+        while !outbox.unwritten().is_empty() || self.stream.has_unsent() {
             if !self.writable {
                 return Ok(false);
             }
-            let written = match link.output() {
+            let written = match outbox.unwritten() {
                 [] => self.stream.flush(),
-                output => self.stream.write(output).map(|count| link.advance(count)),
+                output => self.stream.write(output).map(|count| outbox.advance(count)),
             };
             match written {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
