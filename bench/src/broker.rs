@@ -22,6 +22,10 @@ pub struct Broker {
     pub pid: Option<u32>,
     /// The limit on each wait for this broker.
     pub timeout: Duration,
+    /// Connections end with a reset, which leaves no local port waiting in TIME_WAIT.
+    pub resets: bool,
+    /// Connections are made again until they land on this shard of Leveret.
+    pub shard: Option<u16>,
 }
 
 impl Broker {
@@ -45,6 +49,8 @@ impl Broker {
             uri,
             is_amqp10: amqp10.is_some(),
             pid: None,
+            resets: false,
+            shard: None,
             timeout,
         })
     }
@@ -59,6 +65,9 @@ impl Broker {
             }
             let stream = attempt?;
             stream.set_nodelay(true)?;
+            if self.resets {
+                rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO))?;
+            }
             stream.set_read_timeout(Some(self.timeout))?;
             stream.set_write_timeout(Some(self.timeout))?;
             io::Result::Ok(stream)

@@ -4,20 +4,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, Parser, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 use crate::broker::Broker;
 use crate::load::{Argument, Exchange, FAR_OFF_MS, Load, Reject, Vary};
 use crate::process::Cpu;
 use crate::run::Settings;
 use crate::scenario::{Kind, Name, Scenario};
+use crate::sweep::Sweep;
 
 pub const QUEUE_TYPE: &str = "x-queue-type";
 
 /// Measures the throughput, latency and footprint of AMQP brokers, and checks every delivery.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Cli {
+    #[command(subcommand)]
+    pub tool: Option<Tool>,
     /// What to run
     #[arg(value_name = "SCENARIO", default_value = "custom")]
     scenarios: Vec<Name>,
@@ -35,24 +38,17 @@ pub struct Cli {
     /// The broker's process on this host, for its CPU time and memory
     #[arg(long = "pid", value_name = "[NAME=]PID")]
     pids: Vec<String>,
-    /// How long each run is measured
-    #[arg(short, long, value_name = "TIME", default_value = "2s", value_parser = time, conflicts_with = "count")]
-    duration: Duration,
-    /// How long each run goes before that
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time, conflicts_with = "count")]
-    warm_up: Duration,
-    /// Runs of each scenario on each broker; the median is reported [default: 3]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
-    repeats: Option<u16>,
-    /// The longest wait for an answer or for progress
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
-    timeout: Duration,
+    #[command(flatten)]
+    timing: Timing,
     /// Threads for publishers, and as many for consumers
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
     threads: u16,
     /// Make fill leave its messages under this name, and drain take them from there
     #[arg(long, value_name = "NAME", value_parser = short_name, conflicts_with = "repeats")]
     backlog: Option<String>,
+    /// In the fairness group: bytes of a huge message, messages for each purge, messages a second beside compaction, or clients
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=512 << 20))]
+    disturbance_size: Option<u32>,
     /// Write every run's figures as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
@@ -61,6 +57,38 @@ pub struct Cli {
     pub plot: Option<PathBuf>,
     #[command(flatten)]
     changes: Changes,
+}
+
+#[derive(Subcommand)]
+pub enum Tool {
+    /// Start Leveret with each number of shards, and measure how it scales on this host
+    Sweep(Sweep),
+}
+
+#[derive(Args)]
+pub struct Timing {
+    /// How long each run is measured
+    #[arg(short, long, value_name = "TIME", default_value = "2s", value_parser = time)]
+    pub duration: Duration,
+    /// How long each run goes before that
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time)]
+    warm_up: Duration,
+    /// Runs of each scenario on each broker; the median is reported [default: 3]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub repeats: Option<u16>,
+    /// The longest wait for an answer or for progress
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
+    pub timeout: Duration,
+}
+
+impl Timing {
+    pub fn settings(&self, threads: u16) -> Result<Settings> {
+        ensure!(
+            !self.duration.is_zero() && !self.timeout.is_zero(),
+            "--duration and --timeout must be above zero"
+        );
+        Ok(Settings { warm_up: self.warm_up, duration: self.duration, threads })
+    }
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -82,7 +110,7 @@ struct Changes {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     rate: Option<u64>,
     /// Run for this many messages (or declares, connections, queues) and not for a time
-    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 48))]
+    #[arg(short = 'n', long, conflicts_with_all = ["duration", "warm_up"], value_name = "N", value_parser = value_parser!(u64).range(1..1 << 48))]
     count: Option<u64>,
     /// The most that each publisher leaves unconfirmed; 0 for no confirms
     #[arg(long, value_name = "N")]
@@ -208,6 +236,8 @@ impl Changes {
 }
 
 pub struct Plan {
+    /// Whether the first broker is set against the best of the others.
+    pub compares: bool,
     pub brokers: Vec<Broker>,
     pub scenarios: Vec<Scenario>,
     pub settings: Settings,
@@ -232,13 +262,13 @@ impl Cli {
     }
 
     pub fn plan(&self) -> Result<Plan> {
-        ensure!(
-            !self.duration.is_zero() && !self.timeout.is_zero(),
-            "--duration and --timeout must be above zero"
-        );
+        let settings = self.timing.settings(self.threads)?;
         let brokers = self.brokers()?;
-        let mut scenarios: Vec<_> =
-            self.scenarios.iter().flat_map(|name| name.scenarios(self.changes.waiting)).collect();
+        let mut scenarios: Vec<_> = self
+            .scenarios
+            .iter()
+            .flat_map(|name| name.scenarios(self.changes.waiting, self.disturbance_size))
+            .collect();
         let is_alone = scenarios.len() == 1;
         for scenario in &mut scenarios {
             scenario.load = self.changes.apply(&scenario.load);
@@ -253,16 +283,18 @@ impl Cli {
             self.plot.is_none() || any(|scenario| scenario.load.latency),
             "--plot needs a latency scenario, --rate or --latency"
         );
+        ensure!(
+            self.disturbance_size.is_none()
+                || scenarios.iter().filter(|each| each.disturbance.is_some()).count() == 1,
+            "--disturbance-size needs exactly one of the scenarios from quiet-100mib to quiet-reconnect"
+        );
         let runs_once = self.backlog.is_some() || any(|scenario| scenario.kind.measures_memory());
         Ok(Plan {
+            compares: brokers.len() > 1,
             brokers,
-            repeats: self.repeats.unwrap_or(if runs_once { 1 } else { 3 }),
+            repeats: self.timing.repeats.unwrap_or(if runs_once { 1 } else { 3 }),
             scenarios,
-            settings: Settings {
-                warm_up: self.warm_up,
-                duration: self.duration,
-                threads: self.threads,
-            },
+            settings,
             backlog: self.backlog.clone(),
         })
     }
@@ -270,6 +302,10 @@ impl Cli {
     fn validate(&self, scenario: &Scenario, brokers: &[Broker], is_alone: bool) -> Result<()> {
         let (kind, load) = (scenario.kind, &scenario.load);
         load.validate()?;
+        ensure!(
+            scenario.disturbance.is_none() || load.count.is_none(),
+            "a disturbance is timed, so it does not go with --count"
+        );
         ensure!(load.waiting == 0 || kind == Kind::Flow, "--waiting is only for timed runs");
         ensure!(
             load.vary != Some(Vary::Delay) || load.due_ms != FAR_OFF_MS || load.consumers == 0,
@@ -295,7 +331,7 @@ impl Cli {
                 "give --pid for every broker"
             );
             ensure!(
-                is_alone && self.repeats.is_none_or(|repeats| repeats == 1),
+                is_alone && self.timing.repeats.is_none_or(|repeats| repeats == 1),
                 "run it alone and once, on a newly started broker, because memory freed by an earlier run hides growth"
             );
         }
@@ -305,7 +341,7 @@ impl Cli {
     fn brokers(&self) -> Result<Vec<Broker>> {
         let mut brokers = Vec::<Broker>::new();
         for text in &self.brokers {
-            let broker = Broker::parse(text, self.timeout, self.ca.as_deref())?;
+            let broker = Broker::parse(text, self.timing.timeout, self.ca.as_deref())?;
             let name = &broker.name;
             ensure!(
                 brokers.iter().all(|other| other.name != *name),
@@ -358,7 +394,8 @@ mod tests {
         );
         assert_eq!(load.confirms, 1_000);
         assert_eq!(plan("all").unwrap().scenarios.len(), 17);
-        assert_eq!(plan("features wide").unwrap().scenarios.len(), 37);
+        assert_eq!(plan("features wide").unwrap().scenarios.len(), 38);
+        assert_eq!(plan("fairness").unwrap().scenarios.len(), 5);
     }
 
     #[test]
@@ -372,6 +409,8 @@ mod tests {
             ("small --backlog b", "only for the fill and drain"),
             ("empty-queues", "give --pid"),
             ("declares --size 99", "sends no messages"),
+            ("quiet-purge --count 5", "is timed"),
+            ("fairness --disturbance-size 99", "exactly one"),
             ("small --plot p.svg", "--plot needs"),
         ] {
             let error = format!("{:#}", plan(arguments).err().unwrap());

@@ -16,7 +16,7 @@ use crate::topology::Topology;
 /// The runner's read buffer holds at least one frame of this size.
 pub const MAX_FRAME_BYTES: usize = 128 << 10;
 
-/// A logged-in connection with one channel or session. Queues and exchanges are durable.
+/// A logged-in connection with one channel or session. Queues are durable.
 pub trait Client: Sized {
     type Sender: Sender;
     type Receiver: Receiver;
@@ -24,8 +24,13 @@ pub trait Client: Sized {
     fn connect(broker: &Broker) -> Result<Self>;
     /// The name and version that the broker gives itself.
     fn product(&self) -> &str;
-    fn declare_exchange(&mut self, name: &str, kind: Exchange, arguments: &Arguments)
-    -> Result<()>;
+    fn declare_exchange(
+        &mut self,
+        name: &str,
+        kind: Exchange,
+        durable: bool,
+        arguments: &Arguments,
+    ) -> Result<()>;
     /// Returns the number of messages in the queue.
     fn declare_queue(&mut self, name: &str, arguments: &Arguments) -> Result<u64>;
     /// With `nowait`, a failure shows in a later call.

@@ -1,6 +1,7 @@
 //! Ctrl-C and SIGTERM. The first ends the run by way of its clean-up, the second ends the process.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -11,6 +12,7 @@ static REQUESTED: AtomicBool = AtomicBool::new(false);
 pub fn install() -> Result<()> {
     Ok(ctrlc::set_handler(|| {
         if REQUESTED.swap(true, Ordering::Relaxed) {
+            crate::launch::stop_all();
             std::process::exit(EXIT_CODE.into());
         }
     })?)
@@ -18,6 +20,16 @@ pub fn install() -> Result<()> {
 
 pub fn requested() -> bool {
     REQUESTED.load(Ordering::Relaxed)
+}
+
+/// Ends early, with an error, if interrupted.
+pub fn sleep(length: Duration) -> Result<()> {
+    let end = Instant::now() + length;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        check()?;
+        std::thread::sleep(left.min(Duration::from_millis(20)));
+    }
+    Ok(())
 }
 
 pub fn check() -> Result<()> {

@@ -117,6 +117,16 @@ pub struct Load {
     pub get: bool,
     /// A commit stands for the confirms of each write.
     pub transactions: bool,
+    pub durable_exchange: bool,
+    pub placement: Option<Placement>,
+}
+
+/// The shards of Leveret on which the first publisher and the first consumer sit. The others follow in turn.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Placement {
+    pub shards: u16,
+    pub publisher: u16,
+    pub consumer: u16,
 }
 
 impl Default for Load {
@@ -149,6 +159,8 @@ impl Default for Load {
             reject: None,
             get: false,
             transactions: false,
+            durable_exchange: true,
+            placement: None,
         }
     }
 }
@@ -231,6 +243,18 @@ impl Load {
             "--vary delay needs --exchange delayed"
         );
         Ok(())
+    }
+
+    pub fn connections(&self) -> u64 {
+        u64::from(self.publishers) + u64::from(self.consumers)
+    }
+
+    /// A body without its stamp.
+    pub fn body(&self) -> Vec<u8> {
+        let size = self.size_bytes as usize;
+        let mut body = Vec::from_iter(0..=u8::MAX).repeat(size.div_ceil(256));
+        body.truncate(size);
+        body
     }
 
     /// How many encoded messages of this size a publisher writes at once, at most.

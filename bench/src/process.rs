@@ -1,8 +1,12 @@
-//! CPU time and memory of a process on this host, from /proc.
+//! CPU time and memory of a process on this host, and the limits of our own.
 
 use std::fs;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+/// For all that is not one of a scenario's connections.
+const SPARE_FILES: u64 = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cpu {
@@ -31,6 +35,18 @@ impl Cpu {
     }
 }
 
+/// User and system time together. The ticks of [`Cpu`] are too coarse for an idle process.
+pub fn exact_cpu(pid: u32) -> Result<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: each call writes only to the local that it is given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid.cast_signed(), &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    };
+    ensure!(is_read, "cannot read the CPU clock of process {pid}");
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
 pub fn resident_bytes(pid: u32) -> Result<u64> {
     Ok(field(&read(pid, "statm")?, 1)? * rustix::param::page_size() as u64)
 }
@@ -41,6 +57,22 @@ pub fn raise_open_file_limit() -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
         .context("cannot raise the open-file limit")
+}
+
+pub fn ensure_room_for(connections: u64) -> Result<()> {
+    let limit =
+        rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    ensure!(
+        connections + SPARE_FILES <= limit,
+        "{connections} connections do not fit the hard limit of {limit} open files: raise `ulimit -Hn`"
+    );
+    Ok(())
+}
+
+/// Lets the threads that measure go before this one and those that it starts.
+pub fn give_way() -> Result<()> {
+    // On Linux, each thread has a nice value of its own.
+    rustix::process::nice(10).map(drop).context("cannot lower a thread's priority")
 }
 
 fn read(pid: u32, file: &str) -> Result<String> {

@@ -6,12 +6,16 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Result, ensure};
 
+use crate::broker::Broker;
 use crate::client::Client;
-use crate::interrupt;
 use crate::load::{Argument, Arguments, Exchange, Load};
+use crate::{interrupt, parallel};
 
 /// A broker may sync before it answers, which would make many bindings take minutes.
-const BINDS_PER_ANSWER: u32 = 250;
+const BINDS_PER_ANSWER: usize = 100;
+/// RabbitMQ commits one binding of a channel at a time, but those of several channels together.
+const BINDS_PER_CONNECTION: u32 = 2_000;
+const MAX_BINDERS: u32 = 32;
 
 pub struct Topology {
     pub load: Load,
@@ -64,19 +68,26 @@ impl Topology {
     }
 
     fn declare_exchanges(&self, client: &mut impl Client) -> Result<()> {
+        let durable = self.load.durable_exchange;
         let argument = match self.load.exchange {
             Exchange::Delayed => Some(text("x-delayed-type", "direct")),
             Exchange::Alternate => {
                 client.declare_exchange(
                     &self.bound_exchange(),
                     Exchange::Direct,
+                    durable,
                     &Arguments::new(),
                 )?;
                 Some(text("alternate-exchange", &self.bound_exchange()))
             }
             _ => None,
         };
-        client.declare_exchange(&self.name, self.load.exchange, &argument.into_iter().collect())
+        client.declare_exchange(
+            &self.name,
+            self.load.exchange,
+            durable,
+            &argument.into_iter().collect(),
+        )
     }
 
     fn route(&self, queue: u16, binding: u32) -> String {
@@ -117,27 +128,42 @@ impl Topology {
             .collect()
     }
 
-    pub fn declare(&self, client: &mut impl Client) -> Result<()> {
+    pub fn declare<C: Client>(&self, client: &mut C, broker: &Broker) -> Result<()> {
         let load = &self.load;
-        let bindings = if load.exchange == Exchange::Default { 0 } else { load.bindings };
-        if bindings > 0 {
-            self.declare_exchanges(client)?;
-        }
         for queue in 0..load.queues {
             interrupt::check()?;
-            let name = self.queue(queue);
             self.declare_queue(client, queue)?;
-            for binding in 0..bindings {
-                interrupt::check()?;
-                let nowait = !(bindings - 1 - binding).is_multiple_of(BINDS_PER_ANSWER);
-                client.bind(
-                    &name,
-                    &self.bound_exchange(),
-                    load.exchange,
-                    &self.binding_key(queue, binding),
-                    nowait,
-                )?;
-            }
+        }
+        if load.exchange == Exchange::Default {
+            return Ok(());
+        }
+        self.declare_exchanges(client)?;
+        let bindings = u32::from(load.queues) * load.bindings;
+        let binders = (bindings / BINDS_PER_CONNECTION).min(MAX_BINDERS);
+        if binders <= 1 {
+            return self.bind(client, 0..bindings);
+        }
+        let bind_share = |binder| {
+            let mut client = C::connect(broker)?;
+            self.bind(&mut client, (binder..bindings).step_by(binders as usize))?;
+            client.close()
+        };
+        parallel::map(0..binders, bind_share).map(drop)
+    }
+
+    /// The bindings of all queues are numbered together.
+    fn bind(
+        &self,
+        client: &mut impl Client,
+        numbers: impl ExactSizeIterator<Item = u32>,
+    ) -> Result<()> {
+        let (load, exchange) = (&self.load, self.bound_exchange());
+        for (left, number) in (0..numbers.len()).rev().zip(numbers) {
+            interrupt::check()?;
+            let queue = (number / load.bindings) as u16;
+            let key = self.binding_key(queue, number % load.bindings);
+            let nowait = !left.is_multiple_of(BINDS_PER_ANSWER);
+            client.bind(&self.queue(queue), &exchange, load.exchange, &key, nowait)?;
         }
         Ok(())
     }

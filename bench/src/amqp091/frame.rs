@@ -1,5 +1,7 @@
 //! Frames: split in place for the hot path, and through `amq-protocol` for everything else.
 
+use std::fmt;
+
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame, parse_frame};
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
 use anyhow::{Error, Result, anyhow, ensure};
@@ -29,6 +31,29 @@ pub struct Frame<'a> {
     /// The whole frame.
     pub bytes: &'a [u8],
 }
+
+#[derive(Debug)]
+pub struct ChannelClosed(channel::Close);
+
+impl ChannelClosed {
+    /// PRECONDITION_FAILED, which brokers use for a message that is too large, or the standard's CONTENT_TOO_LARGE.
+    pub fn may_refuse_size(&self) -> bool {
+        matches!(self.0.reply_code, 406 | 311)
+    }
+}
+
+impl fmt::Display for ChannelClosed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "the broker closed the channel: {} {:?}",
+            self.0.reply_code,
+            self.0.reply_text.as_str()
+        )
+    }
+}
+
+impl std::error::Error for ChannelClosed {}
 
 /// The length of the whole frame that starts with `prefix`.
 #[inline]
@@ -108,13 +133,7 @@ pub fn decode_method(bytes: &[u8]) -> Result<AMQPClass> {
                 close.reply_text.as_str()
             )
         }
-        AMQPClass::Channel(channel::AMQPMethod::Close(close)) => {
-            anyhow!(
-                "the broker closed the channel: {} {:?}",
-                close.reply_code,
-                close.reply_text.as_str()
-            )
-        }
+        AMQPClass::Channel(channel::AMQPMethod::Close(close)) => ChannelClosed(close).into(),
         AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)) => {
             anyhow!("the broker blocked publishing: {:?}", blocked.reason.as_str())
         }

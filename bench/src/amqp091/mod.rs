@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
+pub use self::frame::ChannelClosed;
 use crate::broker::Broker;
 use crate::client::{Client, MAX_FRAME_BYTES};
 use crate::load::{Argument, Arguments, Exchange};
@@ -14,6 +15,8 @@ use crate::stream::Stream;
 use crate::topology::Topology;
 
 const MIN_FRAME_BYTES: usize = 4096;
+/// The kernel picks a shard at random, so even one of 256 is all but sure to be hit within this many.
+const SHARD_ATTEMPTS: usize = 10_000;
 /// The header that carries the key through a headers exchange.
 pub const ROUTE_HEADER: &str = "route";
 
@@ -99,7 +102,27 @@ impl Amqp091 {
         Ok(bytes)
     }
 
-    fn greet(&mut self) -> Result<()> {
+    /// A connection that has heard connection.start, on the shard that is asked for.
+    fn greeted(broker: &Broker) -> Result<Self> {
+        for _ in 0..SHARD_ATTEMPTS {
+            let mut client = Self {
+                stream: broker.connect()?,
+                frame_max: MAX_FRAME_BYTES,
+                product: String::new(),
+            };
+            let shard = client.greet().context("the handshake failed")?;
+            let Some(wanted) = broker.shard else { return Ok(client) };
+            if shard.context("the broker does not say which shard serves a connection")?
+                == i32::from(wanted)
+            {
+                return Ok(client);
+            }
+        }
+        bail!("none of {SHARD_ATTEMPTS} connections landed on the shard that was wanted")
+    }
+
+    /// Returns the shard, if the broker names one.
+    fn greet(&mut self) -> Result<Option<i32>> {
         self.stream.write_all(b"AMQP\0\0\x09\x01").map_err(explain)?;
         let start = expect!(self, Connection, connection::Start)?;
         let property = |name| match start.server_properties.inner().get(name) {
@@ -108,7 +131,7 @@ impl Amqp091 {
         };
         self.product =
             ["product", "version"].into_iter().filter_map(property).collect::<Vec<_>>().join(" ");
-        Ok(())
+        Ok(start.server_properties.inner().get("shard").and_then(AMQPValue::as_long_int))
     }
 
     fn log_in(&mut self, user: &str, password: &str) -> Result<()> {
@@ -143,9 +166,7 @@ impl Client for Amqp091 {
     type Receiver = receiver::Receiver;
 
     fn connect(broker: &Broker) -> Result<Self> {
-        let mut client =
-            Self { stream: broker.connect()?, frame_max: MAX_FRAME_BYTES, product: String::new() };
-        client.greet().context("the handshake failed")?;
+        let mut client = Self::greeted(broker)?;
         let (login, host) = (&broker.uri.authority.userinfo, broker.uri.vhost.as_str());
         let user = &login.username;
         client
@@ -165,6 +186,7 @@ impl Client for Amqp091 {
         &mut self,
         name: &str,
         kind: Exchange,
+        durable: bool,
         arguments: &Arguments,
     ) -> Result<()> {
         let kind = match kind {
@@ -178,7 +200,7 @@ impl Client for Amqp091 {
         let declare = exchange::Declare {
             exchange: name.into(),
             kind: kind.into(),
-            durable: true,
+            durable,
             arguments: argument_table(arguments),
             ..<_>::default()
         };

@@ -1,4 +1,4 @@
-//! What is timed one at a time, with blocking calls: churn, and requests with direct reply-to.
+//! What is timed one at a time, with blocking calls: churn, purges, and requests with direct reply-to.
 
 use std::io::Write;
 
@@ -25,6 +25,12 @@ impl Amqp091 {
         let declare = queue::Declare { exclusive: true, ..<_>::default() };
         let declared = call!(self, Queue, queue::Declare(declare) -> DeclareOk)?;
         self.delete_queue(declared.queue.as_str())
+    }
+
+    /// Returns how many messages went.
+    pub fn purge(&mut self, queue: &str) -> Result<u64> {
+        let purge = queue::Purge { queue: queue.into(), nowait: false };
+        Ok(call!(self, Queue, queue::Purge(purge) -> PurgeOk)?.message_count.into())
     }
 
     /// Returns the connection that answers.

@@ -73,8 +73,7 @@ fn template(
     if load.persistent {
         properties = properties.with_delivery_mode(2);
     }
-    let body: Vec<u8> = (0..load.size_bytes).map(|index| index as u8).collect();
-    frame::encode_message(publish, properties, &body, frame_max)
+    frame::encode_message(publish, properties, &load.body(), frame_max)
 }
 
 impl Sender {

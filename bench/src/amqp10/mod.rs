@@ -126,9 +126,10 @@ impl Client for Amqp10 {
         &mut self,
         name: &str,
         kind: Exchange,
+        durable: bool,
         arguments: &Arguments,
     ) -> Result<()> {
-        self.manager.declare_exchange(name, kind, arguments)
+        self.manager.declare_exchange(name, kind, durable, arguments)
     }
 
     fn declare_queue(&mut self, name: &str, arguments: &Arguments) -> Result<u64> {

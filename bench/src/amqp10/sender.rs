@@ -67,7 +67,7 @@ fn template(
         let map = frame::compound(MAP, &items.iter().map(Vec::as_slice).collect::<Vec<_>>());
         message.extend(described(frame::APPLICATION_PROPERTIES, &map));
     }
-    let body: Vec<u8> = (0..load.size_bytes).map(|index| index as u8).collect();
+    let body = load.body();
     message.extend(described(frame::DATA, &sized(BINARY, &body)));
 
     let (zero, tag, settled) = (uint(0), sized(BINARY, [0; 4]), boolean(load.confirms == 0));

@@ -34,6 +34,7 @@ impl Stage {
 pub enum Measure {
     Messages,
     BackgroundMessages,
+    Disturbances,
     /// With its place in `PERCENTILES`.
     Latency(Stage, usize),
     BrokerCpu,
@@ -43,6 +44,21 @@ pub enum Measure {
     Operations,
     ConnectionBytes,
     QueueBytes,
+    /// In percent of one core.
+    IdleCpu,
+    ResidentBytes,
+    /// The broker's CPU time for a message that crosses shards, over that for one that does not.
+    HopFactor,
+}
+
+/// Why a run has no figures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Void {
+    /// The broker takes no message of the disturbance's size.
+    Refused,
+    /// No disturbance fell within the measured time.
+    Undisturbed,
 }
 
 impl Measure {
@@ -50,6 +66,7 @@ impl Measure {
         match self {
             Self::Messages => "messages_per_second",
             Self::BackgroundMessages => "background_messages_per_second",
+            Self::Disturbances => "disturbances",
             Self::Latency(stage, place) => {
                 return format!("{}_{}_ns", stage.name(), PERCENTILES[place].0);
             }
@@ -60,6 +77,9 @@ impl Measure {
             Self::Operations => "operations_per_second",
             Self::ConnectionBytes => "bytes_per_connection",
             Self::QueueBytes => "bytes_per_queue",
+            Self::IdleCpu => "idle_cpu_percent",
+            Self::ResidentBytes => "resident_bytes",
+            Self::HopFactor => "broker_cpu_over_one_shard",
         }
         .to_owned()
     }
@@ -69,7 +89,7 @@ impl Measure {
         let (first, others) =
             (values[0]?, values[1..].iter().copied().collect::<Option<Vec<_>>>()?.into_iter());
         let ratio = match self {
-            Self::HarnessUserCpu | Self::HarnessSystemCpu => return None,
+            Self::HarnessUserCpu | Self::HarnessSystemCpu | Self::Disturbances => return None,
             Self::Messages | Self::BackgroundMessages | Self::Declares | Self::Operations => {
                 first / others.reduce(f64::max)?
             }
@@ -86,12 +106,28 @@ pub struct Sample {
     latencies: BTreeMap<Stage, Latency>,
     /// The broker could not carry the rate, so its latency has no bound.
     fell_behind: bool,
+    void: Option<Void>,
     pub faults: Faults,
 }
 
 impl Sample {
     pub fn of(measure: Measure, value: f64) -> Self {
         Self { values: [(measure, value)].into(), ..Self::default() }
+    }
+
+    pub fn void(reason: Void) -> Self {
+        Self { void: Some(reason), ..Self::default() }
+    }
+
+    pub fn with(mut self, measure: Measure, value: f64) -> Self {
+        self.values.insert(measure, value);
+        self
+    }
+
+    /// Drops all figures but these.
+    pub fn only(mut self, measures: &[Measure]) -> Self {
+        self.values.retain(|measure, _| measures.contains(measure));
+        self
     }
 
     fn latency_ns(&self, stage: Stage, quantile: f64) -> Option<f64> {
@@ -101,7 +137,7 @@ impl Sample {
         self.latencies.get(&stage).map(|latency| latency.0.value_at_quantile(quantile) as f64)
     }
 
-    fn value(&self, measure: Measure) -> Option<f64> {
+    pub fn value(&self, measure: Measure) -> Option<f64> {
         match measure {
             Measure::Latency(stage, place) => self.latency_ns(stage, PERCENTILES[place].1),
             _ => self.values.get(&measure).copied(),
@@ -117,15 +153,20 @@ impl Sample {
 
 impl From<Outcome> for Sample {
     fn from(outcome: Outcome) -> Self {
-        let Outcome { interval, fell_behind, faults, .. } = outcome;
+        let Outcome { interval, fell_behind, faults, disturbances, .. } = outcome;
+        if disturbances == Some(0) {
+            return Self { faults, ..Self::void(Void::Undisturbed) };
+        }
         let rates = interval
             .counted
             .iter()
             .map(|&count| count as f64 * 1e9 / interval.length_ns.max(1) as f64);
         let mut values: BTreeMap<_, _> =
             [Measure::Messages, Measure::BackgroundMessages].into_iter().zip(rates).collect();
+        values.extend(disturbances.map(|count| (Measure::Disturbances, count as f64)));
         let messages: u64 = interval.counted.iter().sum();
-        if messages > 0 && interval.length_ns >= MIN_CPU_INTERVAL_NS {
+        // A disturbance's CPU time belongs to no message.
+        if disturbances.is_none() && messages > 0 && interval.length_ns >= MIN_CPU_INTERVAL_NS {
             let each = |cpu_ns: u64| cpu_ns as f64 / messages as f64;
             values.insert(Measure::HarnessUserCpu, each(interval.harness_cpu.user_ns));
             values.insert(Measure::HarnessSystemCpu, each(interval.harness_cpu.system_ns));
@@ -141,7 +182,7 @@ impl From<Outcome> for Sample {
         };
         let latencies =
             latencies.into_iter().filter(|(stage, latency)| has_row(*stage, latency)).collect();
-        Self { values, latencies, fell_behind, faults }
+        Self { values, latencies, fell_behind, void: None, faults }
     }
 }
 
@@ -169,14 +210,29 @@ pub struct Runs(pub Vec<Vec<Sample>>);
 impl Runs {
     fn rows(&self) -> Vec<Row> {
         let measures: BTreeSet<_> = self.0.iter().flatten().flat_map(Sample::measures).collect();
+        let voids = self.voids();
         let row = |measure: Measure| {
             let middle = |samples: &Vec<Sample>| {
                 median(samples.iter().filter_map(|sample| sample.value(measure)))
             };
             let medians: Vec<_> = self.0.iter().map(middle).collect();
-            Row { measure, ratio: measure.ratio(&medians), medians }
+            // The first broker is compared with those that took part.
+            let took_part = medians
+                .iter()
+                .zip(&voids)
+                .enumerate()
+                .filter(|(index, (_, void))| *index == 0 || **void != Some(Void::Refused));
+            let compared: Vec<_> = took_part.map(|(_, (median, _))| *median).collect();
+            Row { measure, ratio: measure.ratio(&compared), medians }
         };
         measures.into_iter().map(row).collect()
+    }
+
+    /// For each broker, why none of its runs has figures.
+    fn voids(&self) -> Vec<Option<Void>> {
+        let void =
+            |samples: &Vec<Sample>| samples.iter().map(|sample| sample.void).reduce(Option::and)?;
+        self.0.iter().map(void).collect()
     }
 
     /// For each broker.
@@ -202,6 +258,7 @@ struct RunJson {
     #[serde(flatten)]
     values: BTreeMap<String, Option<f64>>,
     fell_behind: bool,
+    void: Option<Void>,
     faults: Faults,
 }
 
@@ -235,7 +292,7 @@ impl<'a> Report<'a> {
             .collect();
         let scenarios = self.plan.scenarios.iter().zip(&self.runs).map(|(scenario, runs)| {
             let rows = runs.rows();
-            let ratios: BTreeMap<_, _> = rows.iter().filter_map(|row| Some((row.measure.key(), row.ratio?))).collect();
+            let ratios: BTreeMap<_, _> = rows.iter().filter(|_| self.plan.compares).filter_map(|row| Some((row.measure.key(), row.ratio?))).collect();
             json!({"name": scenario.name, "settings": scenario, "results": self.results_json(runs, &rows), "ratios": ratios})
         });
         json!({
@@ -255,6 +312,7 @@ impl<'a> Report<'a> {
                 .map(|measure| (measure.key(), sample.value(measure)))
                 .collect(),
             fell_behind: sample.fell_behind,
+            void: sample.void,
             faults: sample.faults,
         };
         let result = |index: usize| {

@@ -13,7 +13,7 @@ mod wire;
 mod worker;
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -22,7 +22,8 @@ use indicatif::ProgressBar;
 use self::consumer::{Consumer, Findings};
 pub use self::latency::Latency;
 use self::publisher::Publisher;
-use self::shared::{Control, Flow, NEVER};
+pub use self::shared::Control;
+use self::shared::{Flow, NEVER};
 pub use self::watch::Interval;
 use self::watch::{Group, Watch};
 use self::wire::Wire;
@@ -30,9 +31,9 @@ use self::worker::Worker;
 use crate::broker::Broker;
 use crate::check::Faults;
 use crate::client::Client;
-use crate::interrupt;
-use crate::load::Backlog;
+use crate::load::{Backlog, Load, Placement};
 use crate::topology::Topology;
+use crate::{interrupt, parallel, process};
 
 /// Time for the threads to come up before the clock starts.
 const START_DELAY: Duration = Duration::from_millis(10);
@@ -54,24 +55,52 @@ pub enum Source {
 
 pub struct Outcome {
     pub interval: Interval,
-    /// By the first load, over the whole run.
-    pub published: u64,
+    /// By each load, over the whole run.
+    pub published: Vec<u64>,
+    /// How many fell within the measured time.
+    pub disturbances: Option<u64>,
     pub delivery_latency: Latency,
     pub confirm_latency: Latency,
     pub fell_behind: bool,
     pub faults: Faults,
 }
 
+/// Disturbs the broker on a thread of its own, and returns how often it did within the measured time.
+pub type Disturber<'a> = &'a (dyn Fn(&Control) -> Result<u64> + Sync);
+
+#[derive(Clone, Copy)]
+pub enum Beside<'a> {
+    /// Any other loads are the measured one's equals.
+    Traffic,
+    /// The other loads give way to the measured one, and each message of the last is a disturbance.
+    DisturbingLoads,
+    Disturber(Disturber<'a>),
+}
+
 pub struct Run<'a> {
     pub broker: &'a Broker,
     pub topologies: &'a [Topology],
     pub source: Source,
+    pub beside: Beside<'a>,
     pub settings: Settings,
     pub progress: &'a ProgressBar,
 }
 
 /// Threads, each with the number of its load.
 type Threads<'scope, T> = Vec<(usize, ScopedJoinHandle<'scope, Result<T>>)>;
+
+/// An error aborts the run.
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    control: &'scope Control,
+    gives_way: bool,
+    work: impl FnOnce() -> Result<T> + Send + 'scope,
+) -> ScopedJoinHandle<'scope, Result<T>> {
+    scope.spawn(move || {
+        let ready = if gives_way { process::give_way() } else { Ok(()) };
+        ready.and_then(|()| work()).inspect_err(|_| control.aborted.store(true, SeqCst))
+    })
+}
 
 fn join<T>(threads: Threads<T>) -> Result<Vec<(usize, T)>> {
     threads
@@ -96,15 +125,26 @@ impl Run<'_> {
             }
         }
         let control = &self.control();
+        let gives_way = |load| load > 0 && matches!(self.beside, Beside::DisturbingLoads);
         thread::scope(|scope| {
             let consumers: Threads<_> = consumers
                 .into_iter()
-                .map(|(load, worker)| (load, scope.spawn(|| worker.run(control))))
+                .map(|(load, worker)| {
+                    (load, spawn(scope, control, gives_way(load), || worker.run(control)))
+                })
                 .collect();
             let publishers: Threads<_> = publishers
                 .into_iter()
-                .map(|(load, worker)| (load, scope.spawn(|| worker.run(control))))
+                .map(|(load, worker)| {
+                    (load, spawn(scope, control, gives_way(load), || worker.run(control)))
+                })
                 .collect();
+            let disturber = match self.beside {
+                Beside::Disturber(disturb) => {
+                    vec![(0, spawn(scope, control, true, move || disturb(control)))]
+                }
+                _ => Vec::new(),
+            };
             let have_ended = || {
                 consumers.iter().all(|(_, t)| t.is_finished())
                     && publishers.iter().all(|(_, t)| t.is_finished())
@@ -113,7 +153,15 @@ impl Run<'_> {
             control.aborted.store(true, SeqCst);
             // A worker's error is the cause of whatever the watch saw, so it goes first.
             let (findings, confirm_latencies) = (join(consumers)?, join(publishers)?);
-            Ok(outcome(interval?, &groups, &findings, &confirm_latencies))
+            let (disturbed, interval) = (join(disturber)?, interval?);
+            let disturbances = match self.beside {
+                Beside::DisturbingLoads => interval.counted.last().copied(),
+                _ => disturbed.first().map(|(_, count)| *count),
+            };
+            Ok(Outcome {
+                disturbances,
+                ..outcome(interval, &groups, &findings, &confirm_latencies)
+            })
         })
     }
 
@@ -144,6 +192,12 @@ impl Run<'_> {
         }
     }
 
+    fn connect<C: Client>(&self, load: &Load, turn: impl Fn(Placement) -> u16) -> Result<C> {
+        interrupt::check()?;
+        let shard = load.placement.map(|placement| turn(placement) % placement.shards);
+        C::connect(&Broker { shard, ..self.broker.clone() })
+    }
+
     fn consumers<'a, C: Client>(
         &self,
         topology: &Topology,
@@ -153,9 +207,10 @@ impl Run<'_> {
         let threads = self.settings.threads.min(load.consumers).min(load.consumed_queues());
         let mut workers =
             (0..threads).map(|_| Worker::new(Findings::default())).collect::<Result<Vec<_>>>()?;
-        for index in 0..load.consumers {
-            interrupt::check()?;
-            let (stream, receiver) = C::connect(self.broker)?.into_receiver(topology, index)?;
+        let links = parallel::each(load.consumers, |index| {
+            self.connect::<C>(load, |first| first.consumer + index)?.into_receiver(topology, index)
+        })?;
+        for (index, (stream, receiver)) in (0..load.consumers).zip(links) {
             // Consumers that share a queue have the same first queue, and so the same thread.
             let worker = &mut workers[usize::from(load.subscriptions(index)[0] % threads)];
             let consumer =
@@ -174,9 +229,10 @@ impl Run<'_> {
         let threads = self.settings.threads.min(load.publishers);
         let mut workers =
             (0..threads).map(|_| Worker::new(Latency::default())).collect::<Result<Vec<_>>>()?;
-        for (index, flow) in (0..load.publishers).zip(flows) {
-            interrupt::check()?;
-            let (stream, sender) = C::connect(self.broker)?.into_sender(topology, index)?;
+        let links = parallel::each(load.publishers, |index| {
+            self.connect::<C>(load, |first| first.publisher + index)?.into_sender(topology, index)
+        })?;
+        for ((index, flow), (stream, sender)) in (0..load.publishers).zip(flows).zip(links) {
             let worker = &mut workers[usize::from(index % threads)];
             flow.waker.get_or_init(|| worker.waker.clone());
             worker.add(Publisher::new(Wire::new(stream)?, sender, load, index, flow))?;
@@ -193,7 +249,8 @@ fn outcome(
 ) -> Outcome {
     let mut outcome = Outcome {
         interval,
-        published: groups[0].published().iter().sum(),
+        published: groups.iter().map(|group| group.published().iter().sum()).collect(),
+        disturbances: None,
         delivery_latency: Latency::default(),
         confirm_latency: Latency::default(),
         fell_behind: groups[0].flows.iter().any(|flow| flow.fell_behind.load(SeqCst)),

@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mio::Waker;
 
 pub const NEVER: u64 = u64::MAX;
+/// How soon a thread that only waits sees a change.
+pub const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// The clock and the coordinator's orders.
 pub struct Control {
@@ -26,6 +28,21 @@ pub struct Control {
 impl Control {
     pub fn now_ns(&self) -> u64 {
         self.start.elapsed().as_nanos() as u64
+    }
+
+    /// Returns false if the run is aborted first.
+    pub fn sleep_until(&self, time_ns: u64) -> bool {
+        let end = self.start + Duration::from_nanos(time_ns);
+        while !self.aborted.load(SeqCst) {
+            let Some(left) = end.checked_duration_since(Instant::now()) else { return true };
+            std::thread::sleep(left.min(LOOK_EVERY));
+        }
+        false
+    }
+
+    /// Whether the measured time has not ended yet.
+    pub fn goes_on(&self) -> bool {
+        !self.aborted.load(SeqCst) && self.now_ns() < self.stop_ns.load(SeqCst)
     }
 }
 

@@ -9,12 +9,11 @@ use anyhow::{Result, bail, ensure};
 use indicatif::HumanCount;
 
 use super::Run;
-use super::shared::{Control, Flow, NEVER};
+use super::shared::{Control, Flow, LOOK_EVERY, NEVER};
 use crate::interrupt;
 use crate::load::Load;
 use crate::process::Cpu;
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
 const SHOW_EVERY_NS: u64 = 250_000_000;
 
 /// A load and the flows of its publishers.

@@ -11,6 +11,8 @@ use mio::{Interest, Registry, Token};
 use crate::client::{Link, MAX_FRAME_BYTES};
 use crate::stream::Stream;
 
+/// A buffer doubles whenever a read fills it, so that thousands of slow connections take little memory.
+const FIRST_BUFFER_BYTES: usize = 4 << 10;
 const BUFFER_BYTES: usize = 2 * MAX_FRAME_BYTES;
 
 pub struct Wire {
@@ -29,7 +31,7 @@ impl Wire {
         Ok(Self {
             readable: stream.is_buffered(),
             stream,
-            buffer: vec![0; BUFFER_BYTES],
+            buffer: vec![0; FIRST_BUFFER_BYTES],
             filled: 0,
             writable: true,
             hung_up: false,
@@ -69,6 +71,9 @@ impl Wire {
         // A short read emptied the socket, which saves a second call to find that out.
         self.readable =
             self.filled == self.buffer.len() || self.hung_up || self.stream.is_buffered();
+        if self.filled == self.buffer.len() {
+            self.buffer.resize(BUFFER_BYTES.min(2 * self.filled), 0);
+        }
         let used = decode(&self.buffer[..self.filled])?;
         self.buffer.copy_within(used..self.filled, 0);
         self.filled -= used;

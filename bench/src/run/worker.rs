@@ -63,10 +63,10 @@ impl<E: Endpoint> Worker<E> {
         Ok(())
     }
 
-    /// Runs until all endpoints are closed or the run is aborted. An error aborts the run.
+    /// Runs until all endpoints are closed or the run is aborted.
     pub fn run(mut self, control: &Control) -> Result<E::Notes> {
         std::thread::sleep(control.start.saturating_duration_since(Instant::now()));
-        self.serve(control).inspect_err(|_| control.aborted.store(true, SeqCst))?;
+        self.serve(control)?;
         Ok(self.notes)
     }
 

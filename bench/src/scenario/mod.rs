@@ -1,10 +1,14 @@
 //! The named scenarios.
 
+mod disturbance;
 mod features;
+
+use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::Serialize;
 
+pub use self::disturbance::{Disturbance, PURGES};
 use crate::load::{Exchange, Load};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -47,6 +51,15 @@ pub enum Name {
     Latency500k,
     /// Latency at 1,000 messages a second, beside a flood on another queue
     Quiet,
+    /// As quiet, beside one 100 MiB message after another
+    #[value(name = "quiet-100mib")]
+    Quiet100Mib,
+    /// As quiet, beside four purges of 500,000 persistent messages
+    QuietPurge,
+    /// As quiet, beside persistent traffic of which one message in eleven stays
+    QuietCompaction,
+    /// As quiet, while 10,000 clients drop and reconnect
+    QuietReconnect,
     /// 1,000 durable queue declares, one after another
     Declares,
     /// Memory for each of 2,000 idle connections (needs --pid)
@@ -124,9 +137,12 @@ pub enum Name {
     Headers20,
     /// A headers exchange with 100 bindings
     HeadersExchange,
-    /// A direct exchange with 100,000 bindings
+    /// A direct exchange with 100,000 bindings to 10 queues
     #[value(name = "bindings-100k")]
     Bindings100k,
+    /// 7,500 publishers and 7,500 consumers on 750 queues
+    #[value(name = "connections-15k")]
+    Connections15k,
     /// 2,000 connections, each opened and closed
     ConnectionChurn,
     /// 20,000 channels, each opened and closed
@@ -137,6 +153,8 @@ pub enum Name {
     Features,
     /// From one-per-write to queue-churn
     Wide,
+    /// From quiet to quiet-reconnect
+    Fairness,
     /// From small to topic
     Throughput,
     /// From ping to quiet
@@ -182,19 +200,47 @@ pub struct Scenario {
     pub kind: Kind,
     /// Where no messages are sent, only its count and queue arguments matter.
     pub load: Load,
-    pub background: Option<Load>,
+    pub background: Vec<Load>,
+    pub disturbance: Option<Disturbance>,
+    /// Added to the warm-up.
+    pub lead_in: Duration,
     /// RabbitMQ's classic queues confirm without syncing, so it gets quorum queues here.
     pub needs_sync: bool,
 }
 
+impl Scenario {
+    pub fn new(name: &str, kind: Kind, load: Load) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind,
+            load,
+            background: Vec::new(),
+            disturbance: None,
+            lead_in: Duration::ZERO,
+            needs_sync: false,
+        }
+    }
+
+    /// How many it holds open at once, apart from a few that set things up.
+    pub fn connections(&self) -> u64 {
+        let crowd = match (self.kind, self.disturbance) {
+            (Kind::IdleConnections, _) => self.load.count.unwrap_or(0),
+            (_, Some(Disturbance::Reconnects { clients })) => clients.into(),
+            _ => 0,
+        };
+        crowd + self.background.iter().chain([&self.load]).map(Load::connections).sum::<u64>()
+    }
+}
+
 impl Name {
-    pub fn scenarios(self, waiting: Option<u64>) -> Vec<Scenario> {
+    pub fn scenarios(self, waiting: Option<u64>, disturbance_size: Option<u32>) -> Vec<Scenario> {
         use Name::*;
-        let group =
-            |names: &[Name]| names.iter().flat_map(|name| name.scenarios(waiting)).collect();
+        let group = |names: &[Name]| {
+            names.iter().flat_map(|name| name.scenarios(waiting, disturbance_size)).collect()
+        };
         let span = |first, last| {
             let names = Self::value_variants().iter().filter(|name| (first..=last).contains(*name));
-            names.flat_map(|name| name.scenarios(waiting)).collect()
+            names.flat_map(|name| name.scenarios(waiting, disturbance_size)).collect()
         };
         // A full window would take long to drain at one round trip a message.
         let slow = |load| Load { window: Some(1_000), ..load };
@@ -219,6 +265,7 @@ impl Name {
             Latency => return group(&[Ping, Latency20k, Latency500k, Quiet]),
             All => return group(&[Throughput, Fill, Drain, SparseDrain, Latency, Declares]),
             Features => return span(Plain, MaxLength),
+            Fairness => return span(Quiet, QuietReconnect),
             Wide => return span(OnePerWrite, QueueChurn),
             Custom => (Kind::Flow, base()),
             Small => (Kind::Flow, Load { size_bytes: 16, ..base() }),
@@ -243,7 +290,9 @@ impl Name {
             Ping => (Kind::Flow, Load { window: Some(1), latency: true, ..base() }),
             Latency20k => (Kind::Flow, paced(20_000)),
             Latency500k => (Kind::Flow, paced(500_000)),
-            Quiet => (Kind::Flow, paced(1_000)),
+            Quiet | Quiet100Mib | QuietPurge | QuietCompaction | QuietReconnect => {
+                (Kind::Flow, paced(1_000))
+            }
             Declares => (Kind::Declares, counted(1_000)),
             IdleConnections => (Kind::IdleConnections, counted(2_000)),
             EmptyQueues => (Kind::EmptyQueues, counted(5_000)),
@@ -269,15 +318,42 @@ impl Name {
                 (Kind::Flow, Load { exchange: Exchange::Headers, bindings: 100, ..base() })
             }
             Bindings100k => {
-                (Kind::Flow, Load { exchange: Exchange::Direct, bindings: 100_000, ..base() })
+                // LavinMQ would sync after each binding of a durable exchange.
+                let direct = Load { exchange: Exchange::Direct, durable_exchange: false, ..base() };
+                // RabbitMQ times out deleting a queue that has all of them.
+                (Kind::Flow, Load { queues: 10, bindings: 10_000, ..direct })
             }
+            Connections15k => (
+                Kind::Flow,
+                Load {
+                    publishers: 7_500,
+                    consumers: 7_500,
+                    queues: 750,
+                    per_write: Some(10),
+                    ..base()
+                },
+            ),
             ConnectionChurn => (Kind::Repeat(Operation::Connection), counted(2_000)),
             ChannelChurn => (Kind::Repeat(Operation::Channel), counted(20_000)),
             QueueChurn => (Kind::Repeat(Operation::ExclusiveQueue), counted(5_000)),
             feature => (Kind::Flow, features::load(feature, waiting.unwrap_or(1_000))),
         };
-        let name = self.to_possible_value().expect("no name is hidden").get_name().to_owned();
+        let name = self.to_possible_value().expect("no name is hidden");
         let needs_sync = matches!(self, Synced | SyncedMany | OneConfirmSynced | Transactions);
-        vec![Scenario { name, kind, load, background: (self == Quiet).then(base), needs_sync }]
+        let disturbance = Disturbance::of(self, disturbance_size);
+        let (background, lead_in) = match (self, disturbance) {
+            (_, Some(disturbance)) => (disturbance.background(), disturbance.lead_in()),
+            (Quiet, _) => (vec![base()], Duration::ZERO),
+            // Its consumers subscribe as the clock starts.
+            (Connections15k, _) => (Vec::new(), Duration::from_secs(2)),
+            _ => (Vec::new(), Duration::ZERO),
+        };
+        vec![Scenario {
+            background,
+            disturbance,
+            lead_in,
+            needs_sync,
+            ..Scenario::new(name.get_name(), kind, load)
+        }]
     }
 }

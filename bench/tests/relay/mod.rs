@@ -1,11 +1,16 @@
 //! The least of a broker that the harness can run against: it hands one publisher's messages to one consumer, and
 //! does one thing wrong when asked to, which no real broker would oblige with.
 
+#[path = "../../examples/floor/answers.rs"]
+mod answers;
+
 use std::io::{BufReader, Read, Result, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
+
+use answers::{CONSUME, PUBLISH, answer, method};
 
 /// The number of the message that meets the fault.
 const VICTIM: u64 = 50;
@@ -30,11 +35,6 @@ pub struct Relay {
     subscribed: Condvar,
     /// Declared and not deleted.
     pub queues: Mutex<i32>,
-}
-
-fn method(class: u8, method: u8, fields: &[u8]) -> Vec<u8> {
-    let size = (fields.len() as u32 + 4).to_be_bytes();
-    [&[1, 0, u8::from(class != 10)], &size[..], &[0, class, 0, method], fields, &[0xCE]].concat()
 }
 
 fn close_fields(code: u16, text: &str) -> Vec<u8> {
@@ -74,37 +74,29 @@ impl Relay {
         stream.set_nodelay(true)?;
         let mut input = BufReader::new(stream.try_clone()?);
         input.read_exact(&mut [0; 8])?;
-        stream.write_all(&method(10, 10, b"\0\x09\0\0\0\0\0\0\0\x05PLAIN\0\0\0\x05en_US"))?;
+        stream.write_all(&answers::start())?;
         let (mut count, mut held) = (0, Vec::new());
         loop {
             let frame = read_frame(&mut input)?;
-            let answer = match (frame[8], frame[10]) {
+            let answer = match answers::ids(&frame) {
                 (10, 11) if self.fault == Fault::Silence => continue,
                 (10, 11) if self.fault == Fault::RefuseLogin => {
                     method(10, 50, &close_fields(403, "ACCESS_REFUSED"))
                 }
-                (10, 11) => method(10, 30, &[0; 8]),
-                (10, 40) => method(10, 41, &[0]),
-                (10, 50) => method(10, 51, &[]),
-                (20, 10) => method(20, 11, &[0; 4]),
-                (50, id) => {
+                ids @ (50, id) => {
                     *self.queues.lock().unwrap() += if id == 10 { 1 } else { -1 };
-                    method(50, id + 1, if id == 10 { &[0; 9] } else { &[0; 4] })
+                    answer(ids).unwrap()
                 }
-                (60, 10) => method(60, 11, &[]),
-                (60, 20) => {
-                    stream.write_all(&method(60, 21, b"\x010"))?;
+                CONSUME => {
+                    stream.write_all(&answer(CONSUME).unwrap())?;
                     *self.consumer.lock().unwrap() = Some(stream.try_clone()?);
                     self.subscribed.notify_all();
                     continue;
                 }
-                (60, 40) => {
+                PUBLISH => {
                     count += 1;
-                    let deliver = method(
-                        60,
-                        60,
-                        &[&b"\x010"[..], &u64::to_be_bytes(count), &[0; 3]].concat(),
-                    );
+                    let mut deliver = Vec::new();
+                    answers::deliver(count, &mut deliver);
                     let message =
                         [deliver, read_frame(&mut input)?, read_frame(&mut input)?].concat();
                     self.deliver(
@@ -114,7 +106,7 @@ impl Relay {
                     )?;
                     continue;
                 }
-                _ => continue,
+                ids => answer(ids).unwrap_or_default(),
             };
             stream.write_all(&answer)?;
         }

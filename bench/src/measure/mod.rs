@@ -1,5 +1,7 @@
 //! One run of one scenario on one broker, from declaring its queues to deleting them.
 
+mod disturbed;
+
 use std::slice;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,23 +11,29 @@ use indicatif::ProgressBar;
 
 use crate::broker::Broker;
 use crate::check::Faults;
-use crate::cli::{Plan, QUEUE_TYPE};
+use crate::cli::QUEUE_TYPE;
 use crate::client::Client;
 use crate::load::{Argument, Backlog, FAR_OFF_MS, Load};
 use crate::report::{Measure, Sample};
-use crate::run::{Outcome, Run, Source};
+use crate::run::{Beside, Outcome, Run, Settings, Source};
 use crate::scenario::{Kind, Operation, Scenario};
 use crate::topology::Topology;
 use crate::{interrupt, process};
 
 /// Time for a broker to finish work that it does after it has answered.
-const SETTLE: Duration = Duration::from_secs(1);
+pub const SETTLE: Duration = Duration::from_secs(1);
 
 /// For a fill that is not timed.
 const FILL_CONFIRMS: u32 = 20_000;
 
+/// Repeats of a run with more connections than this could leave all local ports in TIME_WAIT.
+const MANY_CONNECTIONS: u64 = 4_000;
+
+#[derive(Clone, Copy)]
 pub struct Trial<'a> {
-    pub plan: &'a Plan,
+    pub settings: Settings,
+    /// The name under which a fill leaves its messages for a drain.
+    pub backlog: Option<&'a str>,
     pub broker: &'a Broker,
     pub product: &'a str,
     pub progress: &'a ProgressBar,
@@ -33,6 +41,14 @@ pub struct Trial<'a> {
 
 impl Trial<'_> {
     pub fn measure<C: Client>(&self, scenario: &Scenario) -> Result<Sample> {
+        let resets = self.broker.resets || scenario.connections() > MANY_CONNECTIONS;
+        let settings =
+            Settings { warm_up: self.settings.warm_up + scenario.lead_in, ..self.settings };
+        Trial { broker: &Broker { resets, ..self.broker.clone() }, settings, ..*self }
+            .by_kind::<C>(scenario)
+    }
+
+    fn by_kind<C: Client>(&self, scenario: &Scenario) -> Result<Sample> {
         let mut load = scenario.load.clone();
         if scenario.needs_sync && self.product.starts_with("RabbitMQ") {
             load.queue_arguments
@@ -40,6 +56,9 @@ impl Trial<'_> {
                 .or_insert(Argument::Text("quorum".to_owned()));
         }
         self.progress.set_message("setting up");
+        if let Some(disturbance) = scenario.disturbance {
+            return self.disturbed::<C>(load, disturbance);
+        }
         match scenario.kind {
             Kind::Flow if load.waiting > 0 => self.flow_with_backlog::<C>(load),
             Kind::Repeat(operation) => self.repeat::<C>(load, operation),
@@ -53,9 +72,17 @@ impl Trial<'_> {
     }
 
     fn flow<C: Client>(&self, loads: impl Iterator<Item = Load>) -> Result<Sample> {
-        let topologies: Vec<_> = loads.map(|load| Topology::new(load, None)).collect();
-        let outcome = self.publish::<C>(&topologies);
-        self.clean_up::<C, _>(&topologies, outcome).map(Sample::from)
+        self.flow_beside::<C>(loads, Beside::Traffic).map(Sample::from)
+    }
+
+    fn flow_beside<C: Client>(
+        &self,
+        loads: impl IntoIterator<Item = Load>,
+        beside: Beside,
+    ) -> Result<Outcome> {
+        let topologies: Vec<_> = loads.into_iter().map(|load| Topology::new(load, None)).collect();
+        let outcome = self.publish_beside::<C>(&topologies, beside);
+        self.clean_up::<C, _>(&topologies, outcome)
     }
 
     fn flow_with_backlog<C: Client>(&self, load: Load) -> Result<Sample> {
@@ -90,7 +117,7 @@ impl Trial<'_> {
     fn repeat<C: Client>(&self, load: Load, operation: Operation) -> Result<Sample> {
         let count = footprint_count(&load);
         self.with_queues::<C>(Load { count: Some(1), ..load }, |topology, client| {
-            topology.declare(client)?;
+            topology.declare(client, self.broker)?;
             let (mut times, mut turns) = (None, 0..count);
             client.repeat(self.broker, topology, operation, || {
                 let now = Instant::now();
@@ -104,29 +131,28 @@ impl Trial<'_> {
     }
 
     fn fill<C: Client>(&self, load: Load) -> Result<Sample> {
-        let topologies = [Topology::new(load, self.plan.backlog.as_deref())];
-        if self.plan.backlog.is_some() {
+        let topologies = [Topology::new(load, self.backlog)];
+        if self.backlog.is_some() {
             self.with_client(|client: &mut C| topologies[0].ensure_unused(client))?;
         }
         match self.publish::<C>(&topologies) {
-            Ok(outcome) if self.plan.backlog.is_some() => Ok(outcome.into()),
+            Ok(outcome) if self.backlog.is_some() => Ok(outcome.into()),
             outcome => self.clean_up::<C, _>(&topologies, outcome).map(Sample::from),
         }
     }
 
     fn drain<C: Client>(&self, load: Load) -> Result<Sample> {
         // The stamps hold the times of the fill, so there is no latency to measure.
-        let topologies =
-            [Topology::new(Load { latency: false, ..load }, self.plan.backlog.as_deref())];
+        let topologies = [Topology::new(Load { latency: false, ..load }, self.backlog)];
         let Topology { load, name } = &topologies[0];
         let fill_and_drain = || {
-            if self.plan.backlog.is_none() {
+            if self.backlog.is_none() {
                 self.publish::<C>(&[Topology {
                     load: Load { consumers: 0, ..load.clone() },
                     name: name.clone(),
                 }])?;
             }
-            self.run::<C>(&topologies, Source::Backlog)
+            self.run::<C>(&topologies, Source::Backlog, Beside::Traffic)
         };
         self.clean_up::<C, _>(&topologies, fill_and_drain()).map(Sample::from)
     }
@@ -134,7 +160,7 @@ impl Trial<'_> {
     fn declares<C: Client>(&self, load: Load) -> Result<Sample> {
         self.with_queues::<C>(load, |topology, client| {
             let start = Instant::now();
-            topology.declare(client)?;
+            topology.declare(client, self.broker)?;
             Ok(Sample::of(
                 Measure::Declares,
                 f64::from(topology.load.queues) / start.elapsed().as_secs_f64(),
@@ -144,7 +170,7 @@ impl Trial<'_> {
 
     fn empty_queues<C: Client>(&self, load: Load) -> Result<Sample> {
         self.with_queues::<C>(load, |topology, client| {
-            let growth = self.memory_growth(|| topology.declare(client))?;
+            let growth = self.memory_growth(|| topology.declare(client, self.broker))?;
             Ok(Sample::of(Measure::QueueBytes, growth / f64::from(topology.load.queues)))
         })
     }
@@ -187,13 +213,23 @@ impl Trial<'_> {
     }
 
     fn publish<C: Client>(&self, topologies: &[Topology]) -> Result<Outcome> {
+        self.publish_beside::<C>(topologies, Beside::Traffic)
+    }
+
+    fn publish_beside<C: Client>(
+        &self,
+        topologies: &[Topology],
+        beside: Beside,
+    ) -> Result<Outcome> {
         self.with_client(|client: &mut C| {
-            topologies.iter().try_for_each(|topology| topology.declare(client))
+            topologies.iter().try_for_each(|topology| topology.declare(client, self.broker))
         })?;
-        let mut outcome = self.run::<C>(topologies, Source::Publishers)?;
-        if topologies[0].load.consumers == 0 {
-            let expected = topologies[0].load.kept(outcome.published);
-            outcome.faults += self.check_stored::<C>(&topologies[0], expected)?;
+        let mut outcome = self.run::<C>(topologies, Source::Publishers, beside)?;
+        for (topology, &published) in topologies.iter().zip(&outcome.published) {
+            if topology.load.consumers == 0 {
+                outcome.faults +=
+                    self.check_stored::<C>(topology, topology.load.kept(published))?;
+            }
         }
         Ok(outcome)
     }
@@ -221,12 +257,18 @@ impl Trial<'_> {
         }
     }
 
-    fn run<C: Client>(&self, topologies: &[Topology], source: Source) -> Result<Outcome> {
+    fn run<C: Client>(
+        &self,
+        topologies: &[Topology],
+        source: Source,
+        beside: Beside,
+    ) -> Result<Outcome> {
         Run {
             broker: self.broker,
             topologies,
             source,
-            settings: self.plan.settings,
+            beside,
+            settings: self.settings,
             progress: self.progress,
         }
         .execute::<C>()
