@@ -409,7 +409,7 @@ impl EventLoop {
 }
 
 /// AMQP 0-9-1 answers whatever is not AMQP 1.0, if only with the header that it expected.
-fn protocol_for(header: &[u8; 8]) -> Box<dyn Protocol> {
+pub fn protocol_for(header: &[u8; 8]) -> Box<dyn Protocol> {
     if Amqp10::claims(header) { Box::<Amqp10>::default() } else { Box::<Amqp091>::default() }
 }
 

@@ -22,6 +22,7 @@ use leveret_shards::shard::Shard;
 use leveret_shards::store::{DataDir, Disk, LogOptions, OsDisk};
 use leveret_shards::topology::Topology;
 
+pub use self::event_loop::protocol_for;
 use self::event_loop::{Control, EventLoop};
 use self::greeter::Greeters;
 use self::placement::Loads;
@@ -110,7 +111,8 @@ impl Server {
         let (controls, inboxes): (Vec<_>, Vec<_>) =
             listeners.iter().map(|_| flume::unbounded()).unzip();
         let clock = Clock::start();
-        let (topology, shards) = open_engine(settings, &data_dir, &doorbells, clock)?;
+        let (topology, shards) =
+            open_engine(settings, &data_dir, &doorbells, clock.ms_at(Instant::now()))?;
         let access = Access::open(&topology, &settings.access, shards.len())?;
         if let Some(path) = &settings.definitions {
             definitions::load(path, &topology, access)?;
@@ -118,14 +120,7 @@ impl Server {
         access.seed(settings)?;
         let shared = Arc::new(Shared {
             clock,
-            limits: Limits {
-                max_message_bytes: settings.max_message_bytes,
-                heartbeat_seconds: settings.heartbeat_seconds,
-                handshake_timeout: settings.handshake_timeout,
-                bare_address_is_topic: settings.bare_address == BareAddress::Topic,
-                product: settings.product,
-                access,
-            },
+            limits: limits(settings, access),
             move_connections: settings.move_connections,
             loads: Loads::new(listeners.len()),
             connections: AtomicUsize::new(0),
@@ -180,11 +175,23 @@ impl Server {
     }
 }
 
-fn open_engine(
+pub fn limits(settings: &Settings, access: &'static Access) -> Limits {
+    Limits {
+        max_message_bytes: settings.max_message_bytes,
+        heartbeat_seconds: settings.heartbeat_seconds,
+        handshake_timeout: settings.handshake_timeout,
+        bare_address_is_topic: settings.bare_address == BareAddress::Topic,
+        product: settings.product,
+        access,
+    }
+}
+
+/// Recovers the data, and returns a shard for each doorbell.
+pub fn open_engine(
     settings: &Settings,
     data_dir: &DataDir,
     doorbells: &[Doorbell],
-    clock: Clock,
+    now_ms: u64,
 ) -> Result<(Topology, Vec<Shard>), DataError> {
     let known_logs = data_dir.logs()?.last().map_or(0, |log| log.0 + 1);
     let path = data_dir.definitions_path();
@@ -214,7 +221,7 @@ fn open_engine(
         doorbells: doorbells.to_vec(),
         memory_budget_bytes: settings.memory_budget_bytes as usize,
         codec: &AnyProperties,
-        now_ms: clock.ms_at(Instant::now()),
+        now_ms,
     };
     let shards = engine::open(&topology, &logs, known_logs, config)?;
     Ok((topology, shards))
