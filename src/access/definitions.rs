@@ -26,9 +26,19 @@ pub struct UserFields {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a list of tags, or tags with commas between")]
-enum Tags {
+pub enum Tags {
     List(Vec<String>),
     Text(String),
+}
+
+impl Tags {
+    pub fn into_words(self) -> Vec<String> {
+        let words: Vec<&str> = match &self {
+            Self::List(tags) => tags.iter().map(String::as_str).collect(),
+            Self::Text(text) => text.split(',').collect(),
+        };
+        words.into_iter().map(str::trim).filter(|word| !word.is_empty()).map(String::from).collect()
+    }
 }
 
 /// Some versions of RabbitMQ write no limits as `[]`.
@@ -56,13 +66,8 @@ impl UserFields {
             }
             (Some(_), _) => return Err("password must be a string".into()),
         };
-        let tags = match self.tags {
-            Tags::List(tags) => tags,
-            Tags::Text(text) => text.split(',').map(String::from).collect(),
-        };
-        let tags = tags.iter().map(|tag| tag.trim().to_owned()).filter(|tag| !tag.is_empty());
         let limits = if let Some(Limits::Some(own)) = self.limits { own } else { limits };
-        Ok(StoredUser::new(&password, tags.collect(), limits).put(name))
+        Ok(StoredUser::new(&password, self.tags.into_words(), limits).put(name))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The first user of a new broker, and the way back for an owner who has lost its password.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use leveret_shards::topology::Edit;
 use super::definitions::check_name;
 use super::documents::StoredUser;
 use super::password::{Hashing, Password};
-use super::{Access, AccessError, GUEST, Key, Tag, random};
+use super::{Access, AccessError, GUEST, Key, Tag, random, read_password};
 use crate::settings::Settings;
 
 /// It is no flag, since any user of the host can read a command line.
@@ -156,7 +156,7 @@ fn given_password(options: &AccessSettings) -> Result<Option<Vec<u8>>, AccessErr
         (Some(path), None) => {
             let failed =
                 |cause| AccessError::PasswordFile { verb: "read", path: path.clone(), cause };
-            fs::read_to_string(path).map_err(failed)?.trim_end_matches(['\r', '\n']).into()
+            File::open(path).map(BufReader::new).and_then(read_password).map_err(failed)?.into()
         }
         (Some(_), Some(_)) => {
             let problem = format!("give {PASSWORD_VARIABLE} or --admin-password-file, not both");

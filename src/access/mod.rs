@@ -27,12 +27,14 @@ use leveret_shards::ids::VhostId;
 use leveret_shards::topology::{Edit, Refused, Topology};
 
 pub use self::action::{Action, is_topic};
-pub use self::definitions::{Patterns, TopicPatterns, UserFields};
+pub use self::definitions::{Patterns, Tags, TopicPatterns, UserFields};
 pub use self::documents::Key;
 pub use self::first_user::AccessSettings;
 use self::login::LoginError;
 pub use self::login::{Credentials, Login};
 pub use self::pass::{Mechanism, Pass};
+pub use self::password::read_password;
+pub use self::pattern::check_pattern_cost;
 pub use self::user::{Tag, User, UserLimits};
 use self::verifier::Verifier;
 

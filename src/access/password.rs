@@ -1,6 +1,7 @@
 //! Password hashes: ours, which is slow, and RabbitMQ's, which come with imported users.
 
 use std::fmt;
+use std::io::{self, BufRead};
 use std::sync::{Mutex, OnceLock};
 
 use argon2::{Algorithm, Argon2, Params, Version};
@@ -59,6 +60,17 @@ impl Hashing {
             Self::Md5 => Md5::digest([salt, password].concat()).to_vec(),
         }
     }
+}
+
+/// The password in a file: its first line, without the byte order mark of a Windows editor.
+pub fn read_password(file: impl BufRead) -> io::Result<String> {
+    let line = file.lines().next().unwrap_or_else(|| Err(io::Error::other("it is empty")))?;
+    let password = line.trim_start_matches('\u{feff}');
+    // Nobody sees it there, and so nobody could type the password that it would set.
+    if password.trim() != password {
+        return Err(io::Error::other("its first line begins or ends with white space"));
+    }
+    Ok(password.to_owned())
 }
 
 /// Stored hashes do not carry these costs, so other costs would need a new name in [`Hashing`].

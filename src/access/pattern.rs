@@ -77,6 +77,14 @@ fn expand(text: &str, variables: &[(&str, &str)]) -> String {
 }
 
 fn compile(text: &str) -> Result<Regex, String> {
+    check_pattern_cost(text)?;
+    let mut builder = RegexBuilder::new(text);
+    builder.bytes_mode(BytesMode::Ascii).backtrack_limit(MAX_BACKTRACKS);
+    builder.build().map_err(|error| error.to_string())
+}
+
+/// Refuses a regular expression that can run for long without a single backtrack.
+pub fn check_pattern_cost(text: &str) -> Result<(), String> {
     let tree = Expr::parse_tree(text).map_err(|error| error.to_string())?.expr;
     if tree.has_descendant_or_self(|part| matches!(part, Expr::SubroutineCall(_))) {
         return Err("recursion is not supported".into());
@@ -88,9 +96,7 @@ fn compile(text: &str) -> Result<Regex, String> {
     if size(&tree) > max_size {
         return Err(format!("with its repeats written out it has more than {max_size} parts"));
     }
-    let mut builder = RegexBuilder::new(text);
-    builder.bytes_mode(BytesMode::Ascii).backtrack_limit(MAX_BACKTRACKS);
-    builder.build().map_err(|error| error.to_string())
+    Ok(())
 }
 
 fn backtracks(part: &Expr) -> bool {
@@ -153,7 +159,7 @@ mod tests {
 
     #[test]
     fn work_is_bounded() {
-        for pattern in ["(", "(?:(?=a)){1000000000}", "((a{100}){100}){100}", "(a\\g<1>?)"] {
+        for pattern in ["(", "((?=a)){1000000000}", "((a{100}){100}){100}", "(a\\g<1>?)"] {
             assert!(Pattern::new(pattern).is_err(), "{pattern}");
         }
         for pattern in ["^(a|a?)+$", "^((?=a)a|a)*\\1$"] {

@@ -21,7 +21,9 @@ use sha2::{Digest, Sha256};
 
 use super::Api;
 use super::caller::Caller;
-use super::editing::{Covered, aside, ask, delete_status, exchange_name, writable};
+use super::editing::{
+    Covered, aside, ask, delete_status, exchange_name, find_exchange, read, writable,
+};
 use super::error::{ApiError, Result};
 use super::json::{Body, JsonTable, table_to_json};
 use super::listing::{Listing, Row};
@@ -117,7 +119,7 @@ enum Kind {
 }
 
 /// The two ends in a path.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Ends {
     vhost: String,
     source: String,
@@ -135,13 +137,14 @@ impl Ends {
     }
 
     /// Clients differ in what they escape, so the key is compared without its escapes.
-    fn find(&self, api: &Api, vhost: VhostId) -> Result<Link> {
+    async fn find(&self, api: &Arc<Api>, vhost: VhostId) -> Result<Link> {
         let (key, wanted) =
             self.properties_key.split_once('~').unwrap_or((&self.properties_key, ""));
         let key: Vec<_> = percent_decode_str(&key.replace('+', " ")).collect();
         let is_named =
             |it: &Link| it.parts().2.as_bytes() == key && digest(it.arguments()) == wanted;
-        let links = api.topology.read(|view| self.links(view, vhost));
+        let ends = self.clone();
+        let links = read(api, move |view| ends.links(view, vhost)).await;
         links.into_iter().find(is_named).ok_or_else(ApiError::not_found)
     }
 
@@ -195,7 +198,7 @@ async fn list_from(
     Path((vhost, name)): Path<(String, String)>,
     listing: Listing,
 ) -> Result<Response> {
-    let vhost = caller.visible_vhost(&vhost)?;
+    let vhost = caller.vhost(&vhost)?;
     respond(&api, listing, move |view| match view.exchange(vhost, exchange_name(&name)) {
         Some(source) if source.name.is_empty() => implicit_links(view, vhost).collect(),
         Some(source) => view.bindings_from(source).cloned().map(Link::Declared).collect(),
@@ -210,7 +213,7 @@ async fn list_to_exchange(
     Path((vhost, name)): Path<(String, String)>,
     listing: Listing,
 ) -> Result<Response> {
-    let vhost = caller.visible_vhost(&vhost)?;
+    let vhost = caller.vhost(&vhost)?;
     respond(&api, listing, move |view| links_to(view, vhost, Kind::Exchange, &name)).await
 }
 
@@ -220,7 +223,7 @@ async fn list_to_queue(
     Path((vhost, name)): Path<(String, String)>,
     listing: Listing,
 ) -> Result<Response> {
-    let vhost = caller.visible_vhost(&vhost)?;
+    let vhost = caller.vhost(&vhost)?;
     respond(&api, listing, move |view| links_to(view, vhost, Kind::Queue, &name)).await
 }
 
@@ -230,7 +233,7 @@ async fn list_between(
     Path(ends): Path<Ends>,
     listing: Listing,
 ) -> Result<Response> {
-    let vhost = caller.visible_vhost(&ends.vhost)?;
+    let vhost = caller.vhost(&ends.vhost)?;
     respond(&api, listing, move |view| ends.links(view, vhost)).await
 }
 
@@ -239,7 +242,7 @@ async fn show(
     State(api): State<Arc<Api>>,
     Path(ends): Path<Ends>,
 ) -> Result<Json<Value>> {
-    Ok(Json(ends.find(&api, caller.visible_vhost(&ends.vhost)?)?.render()))
+    Ok(Json(ends.find(&api, caller.vhost(&ends.vhost)?).await?.render()))
 }
 
 #[derive(Deserialize)]
@@ -257,7 +260,9 @@ async fn bind(
 ) -> Result<Response> {
     let mut binding = ends.binding(routing_key.unwrap_or_default(), arguments.0);
     binding.arguments.0.sort_by(|(one, _), (other, _)| one.cmp(other));
-    caller.check(writable(&caller, &ends.vhost)?, Action::Bind(&binding))?;
+    let vhost = writable(&caller, &ends.vhost)?;
+    let source = find_exchange(&api, vhost, &ends.source).await;
+    caller.check_routing(vhost, source.as_deref(), Action::Bind(&binding))?;
     let key = properties_key(&binding.key, &binding.arguments);
     let [name, key] = [&ends.name, &key].map(|part| utf8_percent_encode(part, IN_PATH));
     let location = format!("{name}/{key}");
@@ -271,8 +276,9 @@ async fn unbind(
     Path(ends): Path<Ends>,
 ) -> Result<StatusCode> {
     let vhost = caller.vhost(&ends.vhost)?;
-    let link = ends.find(&api, vhost)?;
+    let link = ends.find(&api, vhost).await?;
     let binding = ends.binding(link.parts().2.into(), link.arguments().clone());
-    caller.check(vhost, Action::Unbind(&binding))?;
+    let source = find_exchange(&api, vhost, &ends.source).await;
+    caller.check_routing(vhost, source.as_deref(), Action::Unbind(&binding))?;
     delete_status(ask(&api, ends.vhost, Request::Unbind(binding)).await?)
 }

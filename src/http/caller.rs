@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_shards::ids::VhostId;
-use leveret_shards::topology::Topology;
+use leveret_shards::topology::{ExchangeEntry, Topology};
 
 use super::Api;
 use super::error::{ApiError, Result};
@@ -62,34 +62,41 @@ impl Caller {
         .map_err(ApiError::not_authorized)
     }
 
-    /// A virtual host to act in: one where it has a permission, or any for an administrator.
+    /// A virtual host to look into or act in: one where it has a permission, or any for an
+    /// administrator.
     pub fn vhost(&self, name: &str) -> Result<VhostId> {
         self.find_vhost(name, Tag::Administrator)
     }
 
-    /// A virtual host to look at.
-    pub fn visible_vhost(&self, name: &str) -> Result<VhostId> {
+    /// A virtual host whose totals, limits and clients it may see.
+    pub fn watched_vhost(&self, name: &str) -> Result<VhostId> {
         self.find_vhost(name, Tag::Monitoring)
     }
 
-    pub fn can_see(&self, vhost: VhostId) -> bool {
-        self.user.rights(vhost).is_some() || self.has(Tag::Monitoring)
+    pub fn find_vhost(&self, name: &str, opens_all: Tag) -> Result<VhostId> {
+        let vhost = self.topology.vhost(name).ok_or_else(ApiError::not_found)?.vhost;
+        self.reaches(vhost, opens_all).then_some(vhost).ok_or_else(no_access)
+    }
+
+    /// Whether it has a permission there, or else the tag.
+    pub fn reaches(&self, vhost: VhostId, opens_all: Tag) -> bool {
+        self.user.rights(vhost).is_some() || self.has(opens_all)
     }
 
     /// No tag stands in for a permission.
     pub fn check(&self, vhost: VhostId, action: Action) -> Result<()> {
-        let exchange = |name: &[u8]| {
-            let name = str::from_utf8(name).ok()?;
-            self.topology.read(|view| view.exchange(vhost, name).cloned())
-        };
-        let rights = self.user.rights(vhost).ok_or_else(no_access)?;
-        Ok(rights.check(action, &|name| is_topic(exchange(name).as_deref()))?)
+        self.check_routing(vhost, None, action)
     }
 
-    fn find_vhost(&self, name: &str, opens_all: Tag) -> Result<VhostId> {
-        let vhost = self.topology.vhost(name).ok_or_else(ApiError::not_found)?.vhost;
-        let is_open = self.user.rights(vhost).is_some() || self.has(opens_all);
-        is_open.then_some(vhost).ok_or_else(no_access)
+    /// For publishing to `exchange` or binding to it, where its type counts.
+    pub fn check_routing(
+        &self,
+        vhost: VhostId,
+        exchange: Option<&ExchangeEntry>,
+        action: Action,
+    ) -> Result<()> {
+        let rights = self.user.rights(vhost).ok_or_else(no_access)?;
+        Ok(rights.check(action, &|_| is_topic(exchange))?)
     }
 
     async fn identify(headers: &HeaderMap, client: SocketAddr, api: &Api) -> Result<Self> {

@@ -5,14 +5,18 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use leveret_shards::ids::VhostId;
-use leveret_shards::topology::{Edit, Request, Verdict, VhostEntry};
+use leveret_shards::topology::{
+    Edit, ExchangeEntry, QueueEntry, Request, Verdict, VhostEntry, View,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Api;
 use super::caller::Caller;
 use super::error::{ApiError, Result};
+use crate::access::Tag;
 
 /// How a path names the exchange that has no name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -21,32 +25,48 @@ pub fn exchange_name(in_path: &str) -> &str {
     if in_path == DEFAULT_EXCHANGE { "" } else { in_path }
 }
 
-/// The virtual hosts that a list covers: the one in its path, or all that the caller can see.
+/// The virtual hosts that a list of contents covers: the one in its path, or all that the caller
+/// may look into.
 pub struct Covered(pub Vec<Arc<VhostEntry>>, pub Caller);
 
-impl FromRequestParts<Arc<Api>> for Covered {
-    type Rejection = axum::response::Response;
+/// Like [`Covered`], for the totals and limits, which a monitoring user sees of all.
+pub struct Watched(pub Vec<Arc<VhostEntry>>);
 
-    async fn from_request_parts(
-        parts: &mut Parts,
-        api: &Arc<Api>,
-    ) -> Result<Self, Self::Rejection> {
-        use axum::response::IntoResponse;
-        let caller = Caller::from_request_parts(parts, api).await?;
-        let path = RawPathParams::from_request_parts(parts, api).await;
-        let path = path.map_err(|it| ApiError::bad_request(it.body_text()).into_response())?;
-        let vhosts = match path.iter().find(|(part, _)| *part == "vhost") {
-            Some((_, name)) => vec![visible(api, &caller, name).map_err(ApiError::into_response)?],
-            None => {
-                api.topology.vhosts().into_iter().filter(|it| caller.can_see(it.vhost)).collect()
-            }
-        };
-        Ok(Self(vhosts, caller))
+impl FromRequestParts<Arc<Api>> for Covered {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Response> {
+        cover(parts, api, Tag::Administrator).await
     }
 }
 
-pub fn visible(api: &Api, caller: &Caller, name: &str) -> Result<Arc<VhostEntry>> {
-    api.topology.vhost_by_id(caller.visible_vhost(name)?).ok_or_else(ApiError::not_found)
+impl FromRequestParts<Arc<Api>> for Watched {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Response> {
+        Ok(Self(cover(parts, api, Tag::Monitoring).await?.0))
+    }
+}
+
+async fn cover(parts: &mut Parts, api: &Arc<Api>, opens_all: Tag) -> Result<Covered, Response> {
+    let caller = Caller::from_request_parts(parts, api).await?;
+    let path = RawPathParams::from_request_parts(parts, api).await;
+    let path = path.map_err(IntoResponse::into_response)?;
+    let named = path.iter().find(|(part, _)| *part == "vhost");
+    let named = named.map(|(_, name)| caller.find_vhost(name, opens_all)).transpose();
+    let vhosts = match named.map_err(ApiError::into_response)? {
+        Some(vhost) => api.topology.vhost_by_id(vhost).into_iter().collect(),
+        None => {
+            let all = api.topology.vhosts().into_iter();
+            all.filter(|it| caller.reaches(it.vhost, opens_all)).collect()
+        }
+    };
+    Ok(Covered(vhosts, caller))
+}
+
+/// A virtual host that the caller may look into.
+pub fn entry(api: &Api, caller: &Caller, name: &str) -> Result<Arc<VhostEntry>> {
+    api.topology.vhost_by_id(caller.vhost(name)?).ok_or_else(ApiError::not_found)
 }
 
 /// A virtual host to put something in. RabbitMQ has other words for this one's absence.
@@ -64,6 +84,28 @@ pub async fn aside<T: Send + 'static>(
 ) -> T {
     let api = api.clone();
     tokio::task::spawn_blocking(move || work(&api)).await.expect("a panic ends the process")
+}
+
+pub async fn read<T: Send + 'static>(
+    api: &Arc<Api>,
+    look: impl FnOnce(View) -> T + Send + 'static,
+) -> T {
+    aside(api, |api| api.topology.read(look)).await
+}
+
+pub async fn find_queue(api: &Arc<Api>, vhost: VhostId, name: &str) -> Option<Arc<QueueEntry>> {
+    let name = name.to_owned();
+    read(api, move |view| view.queue(vhost, &name).cloned()).await
+}
+
+/// By its name in a path.
+pub async fn find_exchange(
+    api: &Arc<Api>,
+    vhost: VhostId,
+    name: &str,
+) -> Option<Arc<ExchangeEntry>> {
+    let name = exchange_name(name).to_owned();
+    read(api, move |view| view.exchange(vhost, &name).cloned()).await
 }
 
 /// Whether the subject of the first edit existed.

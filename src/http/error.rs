@@ -36,6 +36,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
     }
 
+    pub fn unavailable(reason: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
+    }
+
     pub fn not_authorized(reason: impl Display) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
     }
@@ -58,7 +62,7 @@ impl From<Refusal> for ApiError {
 
 impl From<Stopping> for ApiError {
     fn from(stopping: Stopping) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", stopping)
+        Self::unavailable(stopping)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 use super::Api;
 use super::bindings::Link;
 use super::caller::Caller;
-use super::editing::{self, Covered, aside, ask, delete_status, exchange_name};
+use super::editing::{self, Covered, aside, ask, delete_status, exchange_name, find_exchange};
 use super::error::{ApiError, Result};
-use super::json::{Body, JsonTable, table_to_json};
+use super::json::{Body, JsonTable, Options, table_to_json};
 use super::listing::{Listing, Row};
+use super::messages::short_key;
 use crate::access::Action;
 
 pub fn routes() -> Router<Arc<Api>> {
@@ -78,15 +79,17 @@ async fn show(
     Path((vhost, name)): Path<(String, String)>,
     listing: Listing,
 ) -> Result<Json<Value>> {
-    let vhost = caller.visible_vhost(&vhost)?;
-    let exchange = api.topology.read(|view| view.exchange(vhost, exchange_name(&name)).cloned());
+    let vhost = caller.vhost(&vhost)?;
+    let exchange = find_exchange(&api, vhost, &name).await;
     let mut item = describe(&*exchange.ok_or_else(ApiError::not_found)?);
     // Rates for each channel and queue, which RabbitMQ too leaves empty by default.
     (item["incoming"], item["outgoing"]) = (json!([]), json!([]));
     Ok(Json(listing.select(item)))
 }
 
+/// A misspelt condition must not delete.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Conditions {
     #[serde(rename = "if-unused")]
     if_unused: Option<String>,
@@ -96,7 +99,7 @@ async fn delete(
     caller: Caller,
     State(api): State<Arc<Api>>,
     Path((vhost, name)): Path<(String, String)>,
-    Query(conditions): Query<Conditions>,
+    Options(conditions): Options<Conditions>,
 ) -> Result<StatusCode> {
     let name = exchange_name(&name).to_owned();
     caller.check(caller.vhost(&vhost)?, Action::DeleteExchange(&name))?;
@@ -105,6 +108,7 @@ async fn delete(
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Trial {
     #[serde(default)]
     routing_key: String,
@@ -118,10 +122,8 @@ async fn route(
     Path((vhost, name)): Path<(String, String)>,
     Body(Trial { routing_key, headers }): Body<Trial>,
 ) -> Result<Json<Value>> {
-    let vhost = editing::visible(&api, &caller, &vhost)?;
-    if routing_key.len() > usize::from(u8::MAX) {
-        return Err(ApiError::bad_request("a routing key may have at most 255 bytes"));
-    }
+    let vhost = editing::entry(&api, &caller, &vhost)?;
+    short_key(&routing_key)?;
     aside(&api, move |api| {
         let trace = api.topology.trace(&vhost, exchange_name(&name), &routing_key, &headers.0)?;
         let queue = |path: &Vec<Step>| {

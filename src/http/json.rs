@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,20 +12,26 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
+use super::Api;
+use super::buffer::{receive, work_on};
 use super::error::{ApiError, Result};
+use super::vet::vet;
 use crate::amqp091::codec::table::MAX_DEPTH;
 
 /// A request's JSON. As in RabbitMQ, its content type is not looked at, and no body is `{}`.
-pub struct Body<T>(pub T);
+pub struct Body<T, const MAX_BYTES: usize = { 2 << 20 }>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned + Send + 'static, const MAX_BYTES: usize> FromRequest<Arc<Api>>
+    for Body<T, MAX_BYTES>
+{
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let bytes = Bytes::from_request(request, state).await;
-        let bytes =
-            bytes.map_err(|it| ApiError::new(it.status(), "bad_request", it.body_text()))?;
-        parse(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self)
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
+        let bytes = receive(request.into_body(), MAX_BYTES, api.settings.handshake_timeout).await?;
+        let size_bytes = bytes.len();
+        work_on(size_bytes, move || parse(if bytes.is_empty() { b"{}" } else { &bytes }))
+            .await
+            .map(Self)
     }
 }
 
@@ -56,6 +62,12 @@ impl<T: FromStr> TryFrom<Json> for Lenient<T> {
 
 /// An error names the field, line and column.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    vet(bytes).map_err(ApiError::bad_request)?;
+    parse_vetted(bytes)
+}
+
+/// For what has passed [`vet`].
+pub fn parse_vetted<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let mut json = serde_json::Deserializer::from_slice(bytes);
     let value = serde_path_to_error::deserialize(&mut json).map_err(ApiError::bad_request)?;
     json.end().map_err(ApiError::bad_request)?;

@@ -2,10 +2,11 @@
 
 use std::convert::Infallible;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Query};
+use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -14,12 +15,18 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Result};
+use super::json::Options;
+use crate::access::check_pattern_cost;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 /// A whole list is written this many rows at a time, with other requests in between.
 const CHUNK_ROWS: usize = 256;
+/// Of `name`, `sort` and `columns`, each of which costs every row some work.
+const MAX_OPTION_BYTES: usize = 2048;
 const MAX_BACKTRACKS: usize = 1000;
+/// No other request is served while a pattern is tried on the queues.
+const MAX_FILTER_TIME: Duration = Duration::from_secs(1);
 
 /// One item of a list. It becomes JSON only if it is sent.
 pub trait Row: Send + 'static {
@@ -82,9 +89,15 @@ pub struct Listing {
 impl<S: Sync> FromRequestParts<S> for Listing {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let query = Query::try_from_uri(&parts.uri);
-        Ok(query.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?.0)
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Options::<Self>(listing) = Options::from_request_parts(parts, state).await?;
+        let texts = [&listing.name, &listing.sort, &listing.columns];
+        if texts.iter().any(|text| text.len() > MAX_OPTION_BYTES) {
+            return Err(ApiError::bad_request(format_args!(
+                "name, sort and columns may each have at most {MAX_OPTION_BYTES} bytes"
+            )));
+        }
+        Ok(listing)
     }
 }
 
@@ -162,17 +175,24 @@ impl Listing {
         if self.name.is_empty() {
             return Ok(());
         }
-        let pattern =
-            if self.use_regex { (&self.name).into() } else { fancy_regex::escape(&self.name) };
-        let mut builder = RegexBuilder::new(&pattern);
+        let pattern = match self.use_regex {
+            true => check_pattern_cost(&self.name).map(|()| (&self.name).into()),
+            false => Ok(fancy_regex::escape(&self.name)),
+        };
+        let mut builder = RegexBuilder::new(&pattern.map_err(ApiError::bad_request)?);
         let regex = builder.case_insensitive(true).backtrack_limit(MAX_BACKTRACKS).build();
-        let regex = regex.map_err(ApiError::bad_request)?;
-        let mut failure = None;
-        rows.retain(|row| {
-            failure.is_none()
-                && regex.is_match(name(row)).map_err(|it| failure = Some(it)) == Ok(true)
-        });
-        failure.map_or(Ok(()), |failure| Err(ApiError::bad_request(failure)))
+        let (regex, began) = (regex.map_err(ApiError::bad_request)?, Instant::now());
+        let mut kept = Vec::new();
+        for row in rows.drain(..) {
+            if self.use_regex && began.elapsed() > MAX_FILTER_TIME {
+                return Err(ApiError::bad_request("the pattern takes too long on this list"));
+            }
+            if regex.is_match(name(&row)).map_err(ApiError::bad_request)? {
+                kept.push(row);
+            }
+        }
+        *rows = kept;
+        Ok(())
     }
 
     fn page_size(&self) -> usize {
@@ -216,7 +236,7 @@ impl Listing {
 
 /// `path` has dots between the names of nested fields.
 fn field_at<'a>(item: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(item, |at, part| &at[part])
+    path.split('.').try_fold(item, |at, part| at.get(part)).unwrap_or(&Value::Null)
 }
 
 /// The rows that a stable sort would put in `span`, without sorting the others.

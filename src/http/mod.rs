@@ -1,6 +1,7 @@
 //! HTTP, on one tokio thread of its own, so that no request takes a shard's time.
 
 mod bindings;
+mod buffer;
 pub mod caller;
 mod declaring;
 pub mod definitions;
@@ -16,6 +17,7 @@ mod policies;
 pub mod serve;
 mod sessions;
 mod users;
+mod vet;
 mod vhosts;
 pub mod watch;
 
@@ -26,9 +28,9 @@ use std::time::Duration;
 
 use axum::body::to_bytes;
 use axum::extract::{Request, State};
-use axum::http::{Method, StatusCode};
-use axum::middleware::map_request;
-use axum::response::IntoResponse;
+use axum::http::{Method, StatusCode, header};
+use axum::middleware::{map_request, map_response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use leveret_shards::topology::Topology;
@@ -45,7 +47,8 @@ use crate::tls::Tls;
 #[error("cannot start the HTTP thread: {0}; check the limits on threads and open files")]
 pub struct HttpError(#[from] io::Error);
 
-/// What every route can reach.
+/// What every route can reach. An import keeps `topology.read` waiting for seconds, so routes
+/// call that only through [`editing::read`] or [`editing::aside`].
 pub struct Api {
     pub settings: Settings,
     pub topology: Topology,
@@ -67,6 +70,7 @@ pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
     let routes = Router::new().fallback_service(routes().with_state(api.clone()));
     let routes =
         routes.layer(map_request(without_final_slash)).layer(map_request(without_idle_body));
+    let routes = routes.layer(map_response(with_error_in_json));
     Ok(serve::start(listeners, routes, &api.settings, watch::keep_watching(api.clone()))?)
 }
 
@@ -107,6 +111,25 @@ async fn without_idle_body(mut request: Request) -> Request {
         drop(tokio::time::timeout(PATIENCE, to_bytes(body, MAX_BYTES)).await);
     }
     request
+}
+
+/// axum refuses a path or a method in plain text, or with no words at all.
+async fn with_error_in_json(response: Response) -> Response {
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    if !response.status().is_client_error() || kind.is_some_and(|it| it == "application/json") {
+        return response;
+    }
+    let (head, body) = response.into_parts();
+    let text = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let reason = match str::from_utf8(&text) {
+        Ok(text) if !text.is_empty() => text,
+        _ => head.status.canonical_reason().unwrap_or_default(),
+    };
+    let mut response = ApiError::new(head.status, "bad_request", reason).into_response();
+    response
+        .headers_mut()
+        .extend(head.headers.get(header::ALLOW).map(|it| (header::ALLOW, it.clone())));
+    response
 }
 
 async fn health(State(api): State<Arc<Api>>) -> impl IntoResponse {

@@ -81,7 +81,7 @@ impl Place {
     }
 
     fn find(&self, api: &Api, caller: &Caller) -> Result<Value> {
-        let vhost = editing::visible(api, caller, &self.vhost)?;
+        let vhost = editing::entry(api, caller, &self.vhost)?;
         let is_it = |it: &Value| it["component"] == *self.component && it["name"] == *self.name;
         definitions(&vhost).find(is_it).ok_or_else(ApiError::not_found)
     }
@@ -175,7 +175,11 @@ async fn list_global(
     listing: Listing,
 ) -> Result<Response> {
     caller.require(Tag::Policymaker)?;
-    listing.respond(api.topology.documents(GLOBAL).iter().map(|it| global_definition(it)).collect())
+    aside(&api, |api| {
+        let all = api.topology.documents(GLOBAL);
+        listing.respond(all.iter().map(|it| global_definition(it)).collect())
+    })
+    .await
 }
 
 async fn show_global(
@@ -184,7 +188,10 @@ async fn show_global(
     Path(name): Path<String>,
 ) -> Result<Json<Value>> {
     caller.require(Tag::Policymaker)?;
-    global(&api.topology, &name).map(Json).ok_or_else(ApiError::not_found)
+    aside(&api, move |api| global(&api.topology, &name))
+        .await
+        .map(Json)
+        .ok_or_else(ApiError::not_found)
 }
 
 async fn set_global(
@@ -210,14 +217,14 @@ fn tag_to_change(global: &str) -> Tag {
     if global == CLUSTER_NAME { Tag::Administrator } else { Tag::Policymaker }
 }
 
-/// The node's name, unless it has been given another.
+/// The node's name, unless it has been given another. It blocks.
 pub fn cluster_name(api: &Api) -> Value {
     global(&api.topology, CLUSTER_NAME)
         .map_or_else(|| super::watch::node_name().into(), |mut it| it["value"].take())
 }
 
 async fn show_cluster_name(_: Caller, State(api): State<Arc<Api>>) -> Json<Value> {
-    Json(json!({"name": cluster_name(&api)}))
+    Json(json!({"name": aside(&api, cluster_name).await}))
 }
 
 #[derive(Deserialize)]

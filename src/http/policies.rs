@@ -17,7 +17,7 @@ use super::editing::{self, Covered, aside, delete_status, put_status, writable};
 use super::error::{ApiError, Result};
 use super::json::{Body, JsonTable, table_to_json};
 use super::listing::Listing;
-use crate::access::Tag;
+use crate::access::{Tag, check_pattern_cost};
 
 pub fn routes() -> Router<Arc<Api>> {
     let under = |path: &str, kind: PolicyKind| {
@@ -43,6 +43,8 @@ pub struct PolicyFields {
 impl PolicyFields {
     /// It compiles the pattern, which can take milliseconds.
     pub fn into_edit(self, vhost: String, kind: PolicyKind, name: String) -> Result<Edit> {
+        check_pattern_cost(&self.pattern)
+            .map_err(|problem| ApiError::bad_request(format_args!("invalid pattern: {problem}")))?;
         let declaration = PolicyDeclaration {
             kind,
             name,
@@ -91,7 +93,7 @@ async fn show(
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<Json<Value>> {
     caller.require(needed_tag(kind))?;
-    let vhost = editing::visible(&api, &caller, &vhost)?;
+    let vhost = editing::entry(&api, &caller, &vhost)?;
     Ok(Json(definition(&vhost, vhost.policy(kind, &name).ok_or_else(ApiError::not_found)?)))
 }
 

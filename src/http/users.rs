@@ -113,9 +113,13 @@ fn deletions(access: &Access, names: &[String]) -> Vec<Edit> {
 }
 
 /// A user sees its own.
-async fn list_limits(caller: Caller, State(api): State<Arc<Api>>) -> Json<Value> {
+async fn list_limits(
+    caller: Caller,
+    State(api): State<Arc<Api>>,
+    listing: Listing,
+) -> Result<Response> {
     let sees_all = caller.has(Tag::Monitoring);
-    describe_limits(&if sees_all { api.access.users() } else { vec![caller.user] })
+    listing.respond(describe_limits(&if sees_all { api.access.users() } else { vec![caller.user] }))
 }
 
 async fn show_limits(
@@ -126,12 +130,12 @@ async fn show_limits(
     if name != caller.name() {
         caller.require(Tag::Monitoring)?;
     }
-    Ok(describe_limits(&[api.access.user(&name).ok_or_else(ApiError::not_found)?]))
+    Ok(Json(describe_limits(&[api.access.user(&name).ok_or_else(ApiError::not_found)?]).into()))
 }
 
-fn describe_limits(users: &[Arc<User>]) -> Json<Value> {
+fn describe_limits(users: &[Arc<User>]) -> Vec<Value> {
     let limited = users.iter().filter(|user| user.limits != UserLimits::default());
-    Json(limited.map(|user| json!({"user": *user.name, "value": user.limits})).collect())
+    limited.map(|user| json!({"user": *user.name, "value": user.limits})).collect()
 }
 
 #[derive(Deserialize)]

@@ -12,13 +12,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::caller::Caller;
-use super::editing::{self, Covered, Flag, aside, delete_status, is_set, put_status, writable};
+use super::editing::{self, Flag, Watched, aside, delete_status, is_set, put_status, writable};
 use super::error::{ApiError, Result};
 use super::json::Body;
 use super::listing::Listing;
 use super::parameters::Parameter;
 use super::{Api, watch};
-use crate::access::{Access, Tag};
+use crate::access::{Access, Tag, Tags};
 
 pub fn routes() -> Router<Arc<Api>> {
     Router::new()
@@ -42,13 +42,6 @@ pub struct VhostFields {
     metadata: Option<Box<Self>>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a list of tags, or tags with commas between")]
-enum Tags {
-    List(Vec<String>),
-    Text(String),
-}
-
 impl VhostFields {
     /// `old` keeps its protection from deletion, unless the fields speak of that.
     pub fn into_edit(self, name: String, old: Option<&VhostEntry>) -> Result<Edit> {
@@ -56,11 +49,7 @@ impl VhostFields {
             return Err(ApiError::bad_request("tracing is not supported"));
         }
         let inner = self.metadata.unwrap_or_default();
-        let tags = match self.tags.or(inner.tags) {
-            Some(Tags::List(tags)) => tags,
-            Some(Tags::Text(text)) => text.split(',').map(|tag| tag.trim().to_owned()).collect(),
-            None => Vec::new(),
-        };
+        let tags = self.tags.or(inner.tags).map(Tags::into_words).unwrap_or_default();
         let defaults_to_quorum =
             match self.default_queue_type.or(inner.default_queue_type).as_deref() {
                 None | Some("" | "undefined" | "classic") => false,
@@ -75,7 +64,7 @@ impl VhostFields {
         let protected = self.protected_from_deletion.or(inner.protected_from_deletion);
         let details = VhostDetails {
             description: self.description.or(inner.description).unwrap_or_default(),
-            tags: tags.into_iter().filter(|tag| !tag.is_empty()).collect(),
+            tags,
             defaults_to_quorum,
             is_protected_from_deletion: protected.map_or(was_protected, |flag| flag.0),
         };
@@ -106,7 +95,7 @@ fn describe(api: &Api, vhost: &VhostEntry) -> Value {
 }
 
 async fn list(
-    Covered(vhosts, _): Covered,
+    Watched(vhosts): Watched,
     State(api): State<Arc<Api>>,
     listing: Listing,
 ) -> Result<Response> {
@@ -121,7 +110,7 @@ async fn show(
     listing: Listing,
 ) -> Result<Json<Value>> {
     caller.require(Tag::Administrator)?;
-    let vhost = editing::visible(&api, &caller, &name)?;
+    let vhost = editing::entry(&api, &caller, &name)?;
     watch::catch_up(&api).await?;
     Ok(Json(listing.select(describe(&api, &vhost))))
 }
@@ -161,7 +150,7 @@ async fn protect(
     method: Method,
 ) -> Result<StatusCode> {
     caller.require(Tag::Administrator)?;
-    let mut details = editing::visible(&api, &caller, &name)?.details.clone();
+    let mut details = editing::entry(&api, &caller, &name)?.details.clone();
     details.is_protected_from_deletion = method == Method::POST;
     editing::apply(&api, vec![Edit::PutVhost { name, details }]).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -185,10 +174,10 @@ pub fn limit_edit(vhost: &str, name: &str, value: Option<&Value>) -> Result<Edit
     Ok(Edit::SetLimit { vhost: vhost.into(), limit, value })
 }
 
-async fn list_limits(Covered(vhosts, _): Covered) -> Json<Value> {
+async fn list_limits(Watched(vhosts): Watched, listing: Listing) -> Result<Response> {
     let item =
         |vhost: &Arc<VhostEntry>| Some(json!({"vhost": vhost.name, "value": limits(vhost)?}));
-    Json(vhosts.iter().filter_map(item).collect())
+    listing.respond(vhosts.iter().filter_map(item).collect())
 }
 
 async fn set_limit(

@@ -3,6 +3,7 @@
 use std::thread;
 
 use amq_protocol::protocol::{basic, queue};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::encode::*;
@@ -126,6 +127,34 @@ fn what_no_target_takes_stays() {
         );
     }
     trial.expect_exactly("q", 2..5);
+}
+
+#[test]
+fn a_queue_that_deduplicates_takes_its_own_messages_back() {
+    let mut trial = Trial::start();
+    trial.queue("q", [("x-deduplication-window", HOUR_MS.into())]);
+    trial.declare("parked");
+    trial.put_with(to_queue("q"), 0..5, |n| plain().with_message_id(n.to_string().into()));
+    for (from, to) in [("q", "parked"), ("parked", "q"), ("q", "q")] {
+        assert_eq!(move_from(&trial, from, json!({"queue": to}))["moved"], 5);
+    }
+    trial.expect_exactly("q", 0..5);
+}
+
+#[test]
+fn an_answer_ends_at_its_size_as_text_and_the_rest_stays() {
+    let mut trial = Trial::start();
+    trial.declare("q");
+    let http = Http::guest(&trial.broker);
+    // Each of these bytes takes six in JSON.
+    let payload = BASE64_STANDARD.encode(vec![0; 6 << 20]);
+    let message = json!({"routing_key": "q", "payload": payload, "payload_encoding": "base64"});
+    for _ in 0..3 {
+        http.ok("POST", "/api/exchanges/%2F/amq.default/publish", message.clone());
+    }
+    let request = json!({"count": 3, "ackmode": "ack_requeue_false"});
+    assert_eq!(http.ok("POST", "/api/queues/%2F/q/get", request).as_array().unwrap().len(), 2);
+    assert_eq!(trial.depth("q"), 1);
 }
 
 #[test]

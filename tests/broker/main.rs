@@ -28,6 +28,7 @@ mod expiry;
 mod extensions;
 mod format;
 mod frames;
+mod http_input;
 mod http_messages;
 mod limits;
 mod messages;

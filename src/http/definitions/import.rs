@@ -17,6 +17,7 @@ use crate::http::error::{ApiError, Result};
 use crate::http::json::{self, JsonTable};
 use crate::http::parameters::{self, Parameter, Place};
 use crate::http::policies::PolicyFields;
+use crate::http::vet::vet;
 use crate::http::vhosts::VhostFields;
 
 const MAX_PROBLEMS: usize = 1000;
@@ -89,7 +90,7 @@ impl Import<'_> {
         }
         for (name, kind, read) in SECTIONS {
             for text in plan.items(name, sections.remove(name)) {
-                match read(self, text) {
+                match vetted(text).and_then(|text| read(self, text)) {
                     Ok(edits) => {
                         plan.edits
                             .extend(edits.into_iter().map(|it| (Source::Item { kind, text }, it)));
@@ -113,12 +114,12 @@ impl Import<'_> {
         let mut file = Value::Null;
         for name in USER_SECTIONS {
             let items = plan.items(name, sections.remove(name));
-            match items.iter().map(|text| serde_json::from_str::<Value>(text.get())).collect() {
+            match items.iter().map(|text| json::parse::<Value>(text.get().as_bytes())).collect() {
                 Ok(_) if self.vhost.is_some() && !items.is_empty() => {
                     plan.refuse(format!("'{name}' cannot be imported into one virtual host"));
                 }
                 Ok(items) => file[name] = items,
-                Err(error) => plan.refuse(format!("'{name}': {error}")),
+                Err(error) => plan.refuse(format!("'{name}': {}", without_place(error).reason)),
             }
         }
         let (edits, problems) = self.access.import(&file);
@@ -251,16 +252,22 @@ fn declaration(item: &RawValue) -> Result<DeclarationFields> {
     Ok(fields)
 }
 
-fn parse<T: DeserializeOwned>(item: &RawValue) -> Result<T> {
+fn vetted(item: &RawValue) -> Result<&RawValue> {
     if !item.get().starts_with('{') {
         return Err(ApiError::bad_request("it must be an object"));
     }
-    json::parse(item.get().as_bytes()).map_err(|error| {
-        // That place would count from the start of the item.
-        ApiError::bad_request(
-            error.reason.rsplit_once(" at line ").map_or(&*error.reason, |it| it.0),
-        )
-    })
+    vet(item.get().as_bytes()).map_err(|error| without_place(ApiError::bad_request(error)))?;
+    Ok(item)
+}
+
+/// For an item that has been [`vetted`].
+fn parse<T: DeserializeOwned>(item: &RawValue) -> Result<T> {
+    json::parse_vetted(item.get().as_bytes()).map_err(without_place)
+}
+
+/// The line and column would count from the start of the item.
+fn without_place(error: ApiError) -> ApiError {
+    ApiError::bad_request(error.reason.rsplit_once(" at line ").map_or(&*error.reason, |it| it.0))
 }
 
 /// In the order of the file, each with its line and what it is about.
@@ -287,7 +294,7 @@ fn describe(mut problems: Vec<(Source, String)>, file: &[u8]) -> Vec<String> {
 }
 
 fn label(item: &RawValue) -> String {
-    let item: Value = serde_json::from_str(item.get()).unwrap_or_default();
+    let item: Value = json::parse(item.get().as_bytes()).unwrap_or_default();
     let parts = [("name", ""), ("source", " from"), ("destination", " to"), ("vhost", " in vhost")];
     let part = |(field, lead): (&str, &str)| Some(format!("{lead} '{}'", item[field].as_str()?));
     parts.into_iter().filter_map(part).collect()

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -19,9 +19,11 @@ use serde::Deserialize;
 
 use self::import::Import;
 use super::Api;
+use super::buffer::receive;
 use super::caller::Caller;
 use super::editing::{self, aside, writable};
 use super::error::{ApiError, Result};
+use super::json::Options;
 use crate::access::{Access, Tag};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -63,12 +65,14 @@ async fn download(
     vhost: Option<Path<String>>,
 ) -> Result<Response> {
     caller.require(Tag::Administrator)?;
-    let vhost = vhost.map(|name| editing::visible(&api, &caller, &name)).transpose()?;
+    let vhost = vhost.map(|name| editing::entry(&api, &caller, &name)).transpose()?;
     let bytes = aside(&api, move |api| export::write(api, vhost)).await;
     Ok(([(header::CONTENT_TYPE, "application/json")], bytes).into_response())
 }
 
+/// A misspelt `dry_run` must not import.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Mode {
     #[serde(default)]
     dry_run: bool,
@@ -78,13 +82,18 @@ async fn upload(
     caller: Caller,
     State(api): State<Arc<Api>>,
     vhost: Option<Path<String>>,
-    Query(mode): Query<Mode>,
+    Options(mode): Options<Mode>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode> {
     caller.require(Tag::Administrator)?;
     let vhost = vhost.map(|Path(name)| writable(&caller, &name).map(|_| name)).transpose()?;
-    let bytes = receive(&headers, body).await?;
+    if headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"multipart/"))
+    {
+        let reason = "send the file itself as the body, not in a form";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "bad_request", reason));
+    }
+    let bytes = receive(body, MAX_BYTES, api.settings.handshake_timeout).await?;
     let run = move |Api { topology, access, .. }: &Api| {
         Import { topology, access, vhost: vhost.as_deref(), is_dry_run: mode.dry_run }.run(&bytes)
     };
@@ -94,17 +103,4 @@ async fn upload(
         _ => format!("nothing was imported: {} (and more, in \"problems\")", problems[0]),
     };
     Err(ApiError { problems, ..ApiError::bad_request(reason) })
-}
-
-async fn receive(headers: &HeaderMap, body: Body) -> Result<bytes::Bytes> {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if text(header::CONTENT_TYPE).starts_with("multipart/") {
-        let reason = "send the file itself as the body, not in a form";
-        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "bad_request", reason));
-    }
-    if text(header::CONTENT_LENGTH).parse().is_ok_and(|size: usize| size > MAX_BYTES) {
-        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "bad_request", TOO_LARGE));
-    }
-    let bytes = axum::body::to_bytes(body, MAX_BYTES).await;
-    bytes.map_err(|error| ApiError::bad_request(format_args!("{error} ({TOO_LARGE})")))
 }

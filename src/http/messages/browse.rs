@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
+use axum::response::Response;
 use leveret_shards::command::{Command, Mark, Page, Reply};
 use leveret_shards::message::Message;
 use memchr::memmem::Finder;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::Line;
+use super::answer::Answer;
 use super::form::{Encoding, Form};
-use super::{ANSWER_BYTES, Line};
 use crate::access::Action;
 use crate::http::Api;
 use crate::http::caller::Caller;
@@ -24,6 +25,7 @@ const MAX_COUNT: usize = 1000;
 const MAX_PAGES: usize = 256;
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Browse {
     count: Option<usize>,
     after: Option<MessageId>,
@@ -83,36 +85,35 @@ pub async fn browse(
     State(api): State<Arc<Api>>,
     Path((vhost, name)): Path<(String, String)>,
     Options(request): Options<Browse>,
-) -> Result<Json<Value>> {
+) -> Result<Response> {
     let vhost = caller.vhost(&vhost)?;
     caller.check(vhost, Action::Consume(&name))?;
     let count = request.count.unwrap_or(DEFAULT_COUNT);
     if !(1..=MAX_COUNT).contains(&count) {
         return Err(ApiError::bad_request(format_args!("count is from 1 to {MAX_COUNT}")));
     }
-    let line = Line::open_shared(&api, vhost, &name)?;
+    let line = Line::open(&api, vhost, &name).await?.shared()?;
     let form = Form { encoding: request.encoding, truncate: request.truncate.map(Lenient) };
     let search = Search::new(&request.search);
     let after = |Mark { lane, key }| Mark { lane, key: key.saturating_add(1) };
     let mut last = request.after.map(|id| id.0);
     let mut from = Some(last.map_or(Mark::START, after));
-    let (mut items, mut examined, mut bytes, mut pages) = (Vec::new(), 0, 0, 0);
+    let (mut answer, mut examined, mut pages) = (Answer::new(r#"{"items":["#, form)?, 0, 0);
     'pages: while let Some(mark) = from.filter(|_| pages < MAX_PAGES || examined == 0) {
         let page = line.page(mark, false).await?;
         for sighting in page.sightings {
-            if items.len() == count || bytes >= ANSWER_BYTES {
+            if answer.count == count || answer.is_full() {
                 break 'pages;
             }
             (last, examined) = (Some(sighting.mark), examined + 1);
             if search.finds(&sighting.message) {
-                bytes += form.shown_bytes(&sighting.message);
-                let mut item = form.show(sighting.message, sighting.redelivered);
-                item["id"] = id_of(sighting.mark).into();
-                item["state"] = if sighting.mark.is_delayed() { "delayed" } else { "ready" }.into();
-                items.push(item);
+                let state = if sighting.mark.is_delayed() { "delayed" } else { "ready" };
+                let more = [("id", id_of(sighting.mark).into()), ("state", state.into())];
+                answer = answer.add(sighting.message, sighting.redelivered, more).await?;
             }
         }
         (from, pages) = (page.next, pages + 1);
     }
-    Ok(Json(json!({"items": items, "next": from.and(last).map(id_of), "examined": examined})))
+    let next = json!(from.and(last).map(id_of));
+    answer.finish(&format!(r#"],"next":{next},"examined":{examined}}}"#))
 }

@@ -28,10 +28,6 @@ pub struct Form {
 }
 
 impl Form {
-    pub fn shown_bytes(self, message: &Message) -> usize {
-        message.envelope().properties.len() + self.cut(message.body()).len()
-    }
-
     pub fn show(self, message: Message, redelivered: bool) -> Value {
         let message = in_amqp091(message);
         let (envelope, body) = (message.envelope(), message.body());

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
+use axum::response::Response;
 use leveret_shards::command::{Command, Outcome, Reply};
 use serde::Deserialize;
-use serde_json::Value;
 
+use super::answer::Answer;
 use super::form::{Encoding, Form};
-use super::{ANSWER_BYTES, Line, to_the_end};
+use super::{Line, to_the_end};
 use crate::access::Action;
 use crate::http::Api;
 use crate::http::caller::Caller;
@@ -42,10 +42,10 @@ pub async fn get(
     State(api): State<Arc<Api>>,
     Path((vhost, name)): Path<(String, String)>,
     Body(request): Body<Get>,
-) -> Result<Json<Vec<Value>>> {
+) -> Result<Response> {
     let vhost = caller.vhost(&vhost)?;
     caller.check(vhost, Action::Consume(&name))?;
-    let line = Line::open_shared(&api, vhost, &name)?;
+    let line = Line::open(&api, vhost, &name).await?.shared()?;
     let (closed, hung_up) = tokio::sync::oneshot::channel::<()>();
     let getting = to_the_end(async move {
         let taken = take(&line, &request).await;
@@ -61,26 +61,22 @@ pub async fn get(
         line.session.tell(line.queue.address, settle);
         // Its answer tells that the settling is done, even by a queue that has been deleted since.
         line.session.ask(line.queue.address, Command::Release { slot: 0 }).await?;
-        taken.map(Json)
+        taken
     });
     let messages = getting.await;
     drop(hung_up);
     messages
 }
 
-async fn take(line: &Line, request: &Get) -> Result<Vec<Value>> {
+async fn take(line: &Line, request: &Get) -> Result<Response> {
     let form = Form { encoding: request.encoding, truncate: request.truncate };
-    let (mut messages, mut bytes) = (Vec::new(), 0);
-    for number in 0..request.count.0.min(MAX_COUNT) {
+    let mut answer = Answer::new("[", form)?;
+    while (answer.count as u64) < request.count.0.min(MAX_COUNT) && !answer.is_full() {
+        let number = answer.count as u64;
         let got = line.ask(Command::Get { slot: 0, number, no_ack: false }).await?;
         let Reply::Got { delivery: Some(delivery), remaining } = got else { break };
-        bytes += form.shown_bytes(&delivery.message);
-        let mut message = form.show(delivery.message, delivery.redelivered);
-        message["message_count"] = remaining.into();
-        messages.push(message);
-        if bytes >= ANSWER_BYTES {
-            break;
-        }
+        let more = [("message_count", remaining.into())];
+        answer = answer.add(delivery.message, delivery.redelivered, more).await?;
     }
-    Ok(messages)
+    answer.finish("]")
 }

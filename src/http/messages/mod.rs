@@ -1,5 +1,6 @@
 //! The routes that act on a queue's messages. They drive the engine as an AMQP channel does.
 
+mod answer;
 mod browse;
 pub mod form;
 mod get;
@@ -11,28 +12,23 @@ mod whole_queue;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 use leveret_shards::command::{Command, Reply};
 use leveret_shards::ids::VhostId;
 use leveret_shards::topology::QueueEntry;
 
+pub(super) use self::publish::short_key;
 use super::Api;
+use super::editing::find_queue;
 use super::error::{ApiError, Result};
 use crate::server::Session;
 
-const MAX_PUBLISH_BYTES: usize = 64 << 20;
-/// An answer takes no further message once its messages are this large.
-const ANSWER_BYTES: usize = 64 << 20;
-
 pub fn routes() -> Router<Arc<Api>> {
-    let publish = post(publish::publish).layer(DefaultBodyLimit::max(MAX_PUBLISH_BYTES));
-    let restore = post(restore::restore).layer(DefaultBodyLimit::max(restore::MAX_REQUEST_BYTES));
     Router::new()
         .route("/api/instance", get(restore::instance))
-        .route("/api/queues/{vhost}/{name}/restore", restore)
-        .route("/api/exchanges/{vhost}/{name}/publish", publish)
+        .route("/api/queues/{vhost}/{name}/restore", post(restore::restore))
+        .route("/api/exchanges/{vhost}/{name}/publish", post(publish::publish))
         .route("/api/queues/{vhost}/{name}", delete(whole_queue::delete))
         .route("/api/queues/{vhost}/{name}/contents", delete(whole_queue::purge))
         .route("/api/queues/{vhost}/{name}/shard", put(whole_queue::relocate))
@@ -48,16 +44,19 @@ struct Line {
 }
 
 impl Line {
-    fn open(api: &Api, vhost: VhostId, name: &str) -> Result<Self> {
-        let queue = api.topology.queue(vhost, name).ok_or_else(|| missing("queue_not_found"))?;
-        Ok(Self { session: api.remote.session(queue.address.shard), queue })
+    fn to(queue: Arc<QueueEntry>, api: &Api) -> Self {
+        Self { session: api.remote.session(queue.address.shard), queue }
     }
 
-    /// Like [`Self::open`], but an exclusive queue's messages are for its owner alone.
-    fn open_shared(api: &Api, vhost: VhostId, name: &str) -> Result<Self> {
-        let line = Self::open(api, vhost, name)?;
-        line.queue.check_access(line.session.connection())?;
-        Ok(line)
+    async fn open(api: &Arc<Api>, vhost: VhostId, name: &str) -> Result<Self> {
+        let queue = find_queue(api, vhost, name).await;
+        Ok(Self::to(queue.ok_or_else(|| missing("queue_not_found"))?, api))
+    }
+
+    /// An exclusive queue's messages are for its owner alone.
+    fn shared(self) -> Result<Self> {
+        self.queue.check_access(self.session.connection())?;
+        Ok(self)
     }
 
     async fn ask(&self, command: Command) -> Result<Reply> {

@@ -11,16 +11,18 @@ use foldhash::HashSet;
 use leveret_shards::command::{Command, Mark, Reply, Sighting};
 use leveret_shards::ids::VhostId;
 use leveret_shards::message::{Envelope, Message, PropertiesCodec};
+use leveret_shards::topology::ExchangeEntry;
 use leveret_shards::value::Value;
 use serde::{Deserialize, Serialize};
 
 use super::browse::{MessageId, Search};
-use super::publish::{self, Fate, Outgoing, Way, exchange_named, short_key};
+use super::publish::{self, Fate, Outgoing, Way, public_exchange, short_key};
 use super::{Line, missing, to_the_end};
 use crate::access::Action;
 use crate::amqp10::convert::AnyProperties;
 use crate::http::Api;
 use crate::http::caller::Caller;
+use crate::http::editing::find_queue;
 use crate::http::error::{ApiError, Result};
 use crate::http::json::Body;
 
@@ -48,7 +50,7 @@ pub struct Moved {
 enum Target {
     /// With no key, each message keeps its own.
     Exchange {
-        name: Vec<u8>,
+        exchange: Arc<ExchangeEntry>,
         routing_key: Option<Vec<u8>>,
     },
     Replay,
@@ -73,15 +75,15 @@ pub async fn move_messages(
 ) -> Result<Json<Moved>> {
     let vhost = caller.vhost(&vhost)?;
     caller.check(vhost, Action::Consume(&name))?;
-    let line = Line::open_shared(&api, vhost, &name)?;
-    let target = target(&request, &api, vhost)?;
+    let line = Line::open(&api, vhost, &name).await?.shared()?;
+    let target = target(&request, &api, vhost).await?;
     // A topic permission is checked for each message's own key.
     match &target {
         Target::Exchange { routing_key: None, .. } => {}
-        Target::Exchange { name, routing_key: Some(key) } => {
-            may_publish(&caller, vhost, name, key)?
+        Target::Exchange { exchange, routing_key: Some(key) } => {
+            may_publish(&caller, exchange, key)?
         }
-        Target::Replay => may_publish(&caller, vhost, b"", b"")?,
+        Target::Replay => may_publish(&caller, &*public_exchange(&api, vhost, "").await?, b"")?,
     }
     let mut mover = Mover {
         search: Search::new(request.search.as_deref().unwrap_or_default()),
@@ -107,17 +109,17 @@ pub async fn move_messages(
     .await
 }
 
-fn target(request: &Move, api: &Api, vhost: VhostId) -> Result<Target> {
+async fn target(request: &Move, api: &Arc<Api>, vhost: VhostId) -> Result<Target> {
     let routing_key = request.routing_key.as_deref().map(short_key).transpose()?.map(Vec::from);
     match (&request.queue, &request.exchange, request.replay, routing_key) {
         (Some(name), None, false, None) => {
-            api.topology
-                .queue(vhost, name)
-                .ok_or_else(|| missing("the target queue was not found"))?;
-            Ok(Target::Exchange { name: Vec::new(), routing_key: Some(name.clone().into()) })
+            let queue = find_queue(api, vhost, name).await;
+            queue.ok_or_else(|| missing("the target queue was not found"))?;
+            let exchange = public_exchange(api, vhost, "").await?;
+            Ok(Target::Exchange { exchange, routing_key: Some(name.clone().into()) })
         }
         (None, Some(name), false, routing_key) => {
-            Ok(Target::Exchange { name: exchange_named(api, vhost, name)?.into(), routing_key })
+            Ok(Target::Exchange { exchange: public_exchange(api, vhost, name).await?, routing_key })
         }
         (None, None, true, None) => Ok(Target::Replay),
         _ => Err(ApiError::bad_request(
@@ -126,8 +128,9 @@ fn target(request: &Move, api: &Api, vhost: VhostId) -> Result<Target> {
     }
 }
 
-fn may_publish(caller: &Caller, vhost: VhostId, exchange: &[u8], routing_key: &[u8]) -> Result<()> {
-    caller.check(vhost, Action::Publish { exchange, routing_key, headers: None })
+fn may_publish(caller: &Caller, to: &ExchangeEntry, routing_key: &[u8]) -> Result<()> {
+    let action = Action::Publish { exchange: to.name.as_bytes(), routing_key, headers: None };
+    caller.check_routing(to.vhost, Some(to), action)
 }
 
 impl Mover {
@@ -198,21 +201,21 @@ impl Mover {
             returns: 0,
             redelivered: false,
             delayed: false,
+            // Or a queue that deduplicates would confirm it and drop it, if it has been there.
+            dead_lettered: true,
             ..message.envelope()
         };
         let outgoing =
             |envelope, way| Outgoing { message: Message::new(&envelope, message.body()), way };
-        if let Target::Exchange { name: exchange, routing_key } = &self.target {
+        if let Target::Exchange { exchange, routing_key } = &self.target {
             let routing_key = routing_key.as_deref().unwrap_or(fresh.routing_key);
-            may_publish(&self.caller, self.line.queue.vhost, exchange, routing_key)?;
-            let way = Way::Routed { with_copies: None };
+            may_publish(&self.caller, exchange, routing_key)?;
+            let (exchange, way) = (exchange.name.as_bytes(), Way::Routed { with_copies: None });
             return Ok(Some(outgoing(Envelope { exchange, routing_key, ..fresh }, way)));
         }
         let headers = AnyProperties.headers(&fresh);
         Ok(headers.get("x-death").and_then(last_death).map(|[queue, exchange, routing_key]| {
-            // The flag keeps deduplication from taking it for its own earlier self.
-            let envelope = Envelope { exchange, routing_key, dead_lettered: true, ..fresh };
-            outgoing(envelope, Way::Direct(queue.into()))
+            outgoing(Envelope { exchange, routing_key, ..fresh }, Way::Direct(queue.into()))
         }))
     }
 }

@@ -13,6 +13,7 @@ use leveret_shards::message::{Envelope, Message};
 use leveret_shards::publisher::Publisher;
 use leveret_shards::refusal::{Refusal, RefusalKind};
 use leveret_shards::shard::{Route, Shard};
+use leveret_shards::topology::ExchangeEntry;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -24,10 +25,14 @@ use crate::amqp091::codec::content::max_properties_bytes;
 use crate::amqp091::codec::properties::Summary;
 use crate::connection::FRAME_MAX;
 use crate::http::Api;
+use crate::http::buffer::work_on;
 use crate::http::caller::Caller;
+use crate::http::editing::find_exchange;
 use crate::http::error::{ApiError, Result};
 use crate::http::json::Body;
 use crate::server::Session;
+
+const MAX_REQUEST_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize)]
 pub struct Publish {
@@ -43,15 +48,27 @@ pub async fn publish(
     caller: Caller,
     State(api): State<Arc<Api>>,
     Path((vhost, exchange)): Path<(String, String)>,
-    Body(request): Body<Publish>,
+    Body(request): Body<Publish, MAX_REQUEST_BYTES>,
 ) -> Result<Json<Value>> {
     let vhost = caller.vhost(&vhost)?;
-    let exchange = exchange_named(&api, vhost, &exchange)?;
+    let exchange = public_exchange(&api, vhost, &exchange).await?;
+    let session = api.remote.session(ShardId(0));
+    let size_bytes = request.payload.len();
+    let outgoing = work_on(size_bytes, move || admit(request, &exchange, &caller, &api)).await?;
+    match send(&session, vhost, vec![outgoing]).await?.remove(0) {
+        Fate::Taken => Ok(Json(json!({"routed": true}))),
+        Fate::Unroutable => Ok(Json(json!({"routed": false}))),
+        Fate::Refused(refusal) => Err(refusal.into()),
+    }
+}
+
+fn admit(request: Publish, to: &ExchangeEntry, caller: &Caller, api: &Api) -> Result<Outgoing> {
+    let (vhost, exchange) = (to.vhost, to.name.as_bytes());
     let routing_key = short_key(&request.routing_key)?;
     let properties = Properties::parse(request.properties)?;
     let mut basic = properties.basic()?;
-    caller
-        .check(vhost, Action::Publish { exchange, routing_key, headers: Some(&basic.headers) })?;
+    let action = Action::Publish { exchange, routing_key, headers: Some(&basic.headers) };
+    caller.check_routing(vhost, Some(to), action)?;
     basic.user_id.map_or(Ok(()), |user| caller.check(vhost, Action::ClaimUser(user)))?;
     let body = match request.payload_encoding {
         Encoding::Auto => request.payload.into_bytes(),
@@ -69,24 +86,22 @@ pub async fn publish(
         Envelope { exchange, routing_key, properties: &published, ..Envelope::default() };
     let envelope = admission::complete(envelope, &summary, api.remote.now_ms())?;
     let properties = &admission::without_bcc(&published, &summary);
-    let outgoing = Outgoing {
+    Ok(Outgoing {
         message: Message::new(&Envelope { properties, ..envelope }, &body),
         way: Way::Routed { with_copies: summary.copies.has_any.then(|| published.to_vec()) },
-    };
-    let session = api.remote.session(ShardId(0));
-    match send(&session, vhost, vec![outgoing]).await?.remove(0) {
-        Fate::Taken => Ok(Json(json!({"routed": true}))),
-        Fate::Unroutable => Ok(Json(json!({"routed": false}))),
-        Fate::Refused(refusal) => Err(refusal.into()),
-    }
+    })
 }
 
-/// The exchange's name in AMQP, if clients may publish to it.
-pub fn exchange_named<'a>(api: &Api, vhost: VhostId, name: &'a str) -> Result<&'a [u8]> {
-    let name = if name == "amq.default" { "" } else { name };
-    let exchange = api.topology.read(|view| view.exchange(vhost, name).cloned());
-    exchange.ok_or_else(|| missing("exchange_not_found"))?.check_public()?;
-    Ok(name.as_bytes())
+/// One that clients may publish to.
+pub async fn public_exchange(
+    api: &Arc<Api>,
+    vhost: VhostId,
+    name: &str,
+) -> Result<Arc<ExchangeEntry>> {
+    let exchange = find_exchange(api, vhost, name).await;
+    let exchange = exchange.ok_or_else(|| missing("exchange_not_found"))?;
+    exchange.check_public()?;
+    Ok(exchange)
 }
 
 pub fn short_key(key: &str) -> Result<&[u8]> {

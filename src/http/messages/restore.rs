@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Bytes;
-use axum::extract::{FromRequest, Path, Request, State};
+use axum::body::Body;
+use axum::extract::{Path, State};
 use bytes::{BufMut, BytesMut};
 use leveret_shards::command::{Command, Reply};
 use leveret_shards::message::{Envelope, Message};
@@ -24,13 +24,14 @@ use crate::amqp091::codec::{Malformed, Reader, table};
 use crate::connection::FRAME_MAX;
 use crate::host;
 use crate::http::Api;
+use crate::http::buffer::{receive, work_on};
 use crate::http::caller::Caller;
 use crate::http::error::{ApiError, Result};
 use crate::settings::MAX_MESSAGE_BYTES;
 
 /// A client adds no message to a request of this size.
 pub const BATCH_BYTES: usize = 4 << 20;
-pub const MAX_REQUEST_BYTES: usize = 2 * BATCH_BYTES + MAX_MESSAGE_BYTES as usize;
+const MAX_REQUEST_BYTES: usize = 2 * BATCH_BYTES + MAX_MESSAGE_BYTES as usize;
 /// A shard stages a request in one visit, which must be short.
 const MAX_MESSAGES: usize = 1000;
 
@@ -98,22 +99,20 @@ pub async fn restore(
     caller: Caller,
     State(api): State<Arc<Api>>,
     Path((vhost, name)): Path<(String, String)>,
-    request: Request,
+    body: Body,
 ) -> Result<Json<Restored>> {
     caller.require(Tag::Administrator)?;
     let vhost = caller.vhost(&vhost)?;
-    let request = Bytes::from_request(request, &()).await;
-    let request =
-        request.map_err(|it| ApiError::new(it.status(), "bad_request", it.body_text()))?;
-    let line = Line::open_shared(&api, vhost, &name)?;
+    let request = receive(body, MAX_REQUEST_BYTES, api.settings.handshake_timeout).await?;
+    let line = Line::open(&api, vhost, &name).await?.shared()?;
     let Reply::Status { messages, body_bytes, .. } = line.ask(Command::Status).await? else {
         unreachable!("a queue that answers gives its status");
     };
     let settings = line.queue.settings();
     let room = settings.max_length.map(|most| most.saturating_sub(messages));
     let room_bytes = settings.max_length_bytes.map(|most| most.saturating_sub(body_bytes));
-    let admitting = tokio::task::spawn_blocking(move || admit(&request, room, room_bytes, &api));
-    let (messages, mut reason) = admitting.await.expect("a panic ends the process")?;
+    let admitting = work_on(request.len(), move || admit(&request, room, room_bytes, &api));
+    let (messages, mut reason) = admitting.await?;
 
     let direct = |message| Outgoing { message, way: Way::Direct(name.clone().into()) };
     let fates =

@@ -12,11 +12,13 @@ use super::{Line, to_the_end};
 use crate::access::{Action, Tag};
 use crate::http::Api;
 use crate::http::caller::Caller;
+use crate::http::editing::find_queue;
 use crate::http::error::{ApiError, Result};
 use crate::http::json::{Body, Options};
 
+/// A misspelt condition must not delete.
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Conditions {
     if_unused: bool,
     if_empty: bool,
@@ -48,10 +50,15 @@ pub async fn delete(
     command(&api, vhost, &name, Command::Delete { if_unused, if_empty }).await
 }
 
-async fn command(api: &Api, vhost: VhostId, name: &str, command: Command) -> Result<StatusCode> {
+async fn command(
+    api: &Arc<Api>,
+    vhost: VhostId,
+    name: &str,
+    command: Command,
+) -> Result<StatusCode> {
     // RabbitMQ words this error differently here than for a get.
-    api.topology.queue(vhost, name).ok_or_else(ApiError::not_found)?;
-    Line::open_shared(api, vhost, name)?.ask(command).await?;
+    let queue = find_queue(api, vhost, name).await.ok_or_else(ApiError::not_found)?;
+    Line::to(queue, api).shared()?.ask(command).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -63,7 +70,7 @@ pub async fn relocate(
     Body(Destination { shard }): Body<Destination>,
 ) -> Result<StatusCode> {
     caller.require(Tag::Administrator)?;
-    let line = Line::open(&api, caller.vhost(&vhost)?, &name)?;
+    let line = Line::open(&api, caller.vhost(&vhost)?, &name).await?;
     to_the_end(async move {
         let _turn = api.moving.lock().await;
         line.ask(Command::Relocate(ShardId(shard))).await?;

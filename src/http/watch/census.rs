@@ -44,7 +44,7 @@ impl Choice {
     /// Those that the caller may see, in one virtual host or in all.
     pub fn visible(caller: &Caller, vhost: Option<&str>) -> Result<Self> {
         let user = (!caller.has(Tag::Monitoring)).then(|| caller.name().into());
-        let vhost = vhost.map(|name| caller.visible_vhost(name)).transpose()?;
+        let vhost = vhost.map(|name| caller.watched_vhost(name)).transpose()?;
         Ok(Self { user, vhost, address: None })
     }
 

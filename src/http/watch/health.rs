@@ -92,7 +92,7 @@ async fn aliveness(
     caller: Caller,
     Path(vhost): Path<String>,
 ) -> Result<Verdict> {
-    caller.visible_vhost(&vhost)?;
+    caller.watched_vhost(&vhost)?;
     Ok(verdict(outage(&api).await, json!({})))
 }
 

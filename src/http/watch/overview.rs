@@ -54,7 +54,8 @@ async fn overview(
 ) -> Result<Json<Value>> {
     catch_up(&api).await?;
     let vhosts: Vec<_> = api.topology.vhosts().iter().map(|vhost| vhost.vhost).collect();
-    let vhosts: Vec<_> = vhosts.into_iter().filter(|vhost| caller.can_see(*vhost)).collect();
+    let vhosts: Vec<_> =
+        vhosts.into_iter().filter(|vhost| caller.reaches(*vhost, Tag::Monitoring)).collect();
     let counted = vhosts.clone();
     let (mut overview, exchanges) = aside(&api, move |api| {
         let count = |view: View| counted.iter().map(|it| view.exchanges(*it).len()).sum::<usize>();

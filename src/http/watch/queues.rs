@@ -23,7 +23,7 @@ use super::stats::{
 use super::{catch_up, consumers};
 use crate::http::Api;
 use crate::http::caller::Caller;
-use crate::http::editing::aside;
+use crate::http::editing::{Covered, find_queue};
 use crate::http::error::{ApiError, Result};
 use crate::http::json::{Options, table_to_json};
 use crate::http::listing::{Chosen, Listing, Row, SortKey};
@@ -82,18 +82,11 @@ impl Row for Listed {
 
 async fn list(
     State(api): State<Arc<Api>>,
-    caller: Caller,
+    Covered(vhosts, _): Covered,
     listing: Listing,
     Options(ranges): Options<Ranges>,
-    vhost: Option<Path<String>>,
 ) -> Result<Response> {
-    let vhosts = match vhost {
-        Some(name) => vec![caller.visible_vhost(&name)?],
-        None => {
-            let all = api.topology.vhosts().into_iter().map(|vhost| vhost.vhost);
-            all.filter(|vhost| caller.can_see(*vhost)).collect()
-        }
-    };
+    let vhosts: Vec<_> = vhosts.iter().map(|vhost| vhost.vhost).collect();
     if listing.is_paged() {
         catch_up(&api).await?
     } else {
@@ -161,8 +154,8 @@ async fn show(
     Options(ranges): Options<Ranges>,
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<Json<Value>> {
-    let vhost = caller.visible_vhost(&vhost)?;
-    let definition = aside(&api, move |api| api.topology.queue(vhost, &name)).await;
+    let vhost = caller.vhost(&vhost)?;
+    let definition = find_queue(&api, vhost, &name).await;
     let definition = definition.filter(|queue| queue.is_plain()).ok_or_else(ApiError::not_found)?;
     let (id, owner) = (definition.address.id, definition.owner);
     api.remote.visit_all(move |visit| visit.shard.hasten_report(id)).await?;

@@ -42,7 +42,7 @@ fn an_administrator_by_variable_takes_the_place_of_guest_for_good() {
 #[test]
 fn an_administrator_by_file_replaces_an_earlier_guest_and_is_made_once() {
     let mut broker = Broker::start();
-    fs::write(broker.home().join("secret"), "first\n").unwrap();
+    fs::write(broker.home().join("secret"), "\u{feff}first\r\nsecond line\r\n").unwrap();
     let flags = ["--admin-user", "root", "--admin-password-file", "secret"];
     broker.stop();
     broker.restart(&flags);
@@ -116,6 +116,8 @@ fn a_password_that_cannot_be_used_stops_the_start() {
     failure(start().env(VARIABLE, ""), 1, &["empty"]);
     failure(start().args(["--admin-password-file", "missing"]), 1, &["cannot read", "missing"]);
     failure(start().env(VARIABLE, "x").args(["--admin-password-file", "f"]), 1, &["not both"]);
+    fs::write(home.path().join("spaced"), "secret \n").unwrap();
+    failure(start().args(["--admin-password-file", "spaced"]), 1, &["white space"]);
 }
 
 #[test]

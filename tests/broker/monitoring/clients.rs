@@ -160,8 +160,6 @@ fn each_tag_sees_and_closes_only_what_it_may() {
         "/metrics",
         "/api/nodes",
         "/api/shards",
-        "/api/queues/%2F",
-        "/api/queues/%2F/q0",
         "/api/consumers/%2F",
         "/api/aliveness-test/%2F",
         "/api/vhosts/%2F/connections",

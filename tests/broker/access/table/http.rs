@@ -93,6 +93,11 @@ impl Route {
         if !["monitoring", "administrator"].contains(&self.tag) {
             bench.site.delete("permissions/v/ann");
             self.try_from_the_wrong_vhost(bench);
+            let contents = ["queues", "exchanges", "bindings", "policies", "parameters"];
+            if self.method == "GET" && contents.iter().any(|it| self.template.contains(it)) {
+                set_tag(bench, "monitoring,policymaker");
+                self.try_from_the_wrong_vhost(bench);
+            }
         }
 
         set_tag(bench, self.tag);
