@@ -13,7 +13,7 @@ use ureq::tls::{Certificate, TlsConfig};
 
 use super::endpoint::Broker;
 use super::failure::{Failure, Kind, Result};
-use super::values::{items, text};
+use super::values::{items, parse_json, text};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
@@ -120,7 +120,7 @@ impl Api {
         let mut response = self.agent.run(request).map_err(|cause| self.unreachable(cause))?;
         let bytes = response.body_mut().with_config().read_to_vec();
         let bytes = bytes.map_err(|cause| self.unreachable(cause))?;
-        match serde_json::from_slice(&bytes) {
+        match parse_json(&bytes) {
             Ok(answer) => Ok((response.status(), answer)),
             Err(_) if bytes.is_empty() || !response.status().is_success() => {
                 Ok((response.status(), Value::Null))

@@ -1,6 +1,6 @@
 //! Where passwords come from. None is taken from the command line, or written anywhere.
 
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::io::{self, BufReader, IsTerminal};
 use std::path::Path;
 use std::{env, fs};
 
@@ -9,8 +9,7 @@ use console::Term;
 use super::endpoint::Endpoint;
 use super::failure::{Failure, Kind, Result};
 use super::print::escape;
-
-const GUEST: &str = "guest";
+use crate::access::{GUEST, read_password};
 
 #[derive(Clone)]
 pub struct Login {
@@ -69,8 +68,8 @@ impl Source<'_> {
                 .transpose();
         };
         let line = match path.to_str() {
-            Some("-") => first_line(io::stdin().lock()),
-            _ => fs::File::open(path).and_then(|file| first_line(BufReader::new(file))),
+            Some("-") => read_password(io::stdin().lock()),
+            _ => fs::File::open(path).and_then(|file| read_password(BufReader::new(file))),
         };
         // The path is left out, since it may be the password itself, given by mistake.
         line.map(Some).map_err(|cause| {
@@ -89,10 +88,6 @@ impl Source<'_> {
         let answer = asked.and_then(|()| terminal.read_secure_line());
         answer.map_err(|cause| Kind::Other.because(cause).during("cannot read the password"))
     }
-}
-
-fn first_line(input: impl BufRead) -> io::Result<String> {
-    input.lines().next().unwrap_or_else(|| Err(io::Error::other("it is empty")))
 }
 
 pub fn on_command_line(flag: &str, variable: &str) -> Failure {

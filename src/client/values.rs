@@ -1,5 +1,6 @@
 //! Parses the values of flags and arguments. Each error says what would have been right.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub use crate::settings::values::{duration, timeout};
@@ -28,6 +29,15 @@ pub fn field(text: &str) -> Result<Field, &'static str> {
 
 pub fn object(fields: Vec<Field>) -> Value {
     Map::from_iter(fields).into()
+}
+
+/// JSON of any depth. A client's tables may be nested as deep as serde_json would allow the whole
+/// answer to be, and one tenant's queue would then keep every list from being read.
+pub fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    json.disable_recursion_limit();
+    let value = Value::deserialize(&mut json)?;
+    json.end().map(|()| value)
 }
 
 /// The items of a JSON array, or none.

@@ -14,7 +14,7 @@ use super::{Session, missing};
 use crate::client::api::Path;
 use crate::client::failure::{Kind, Result};
 use crate::client::print::{self, counted};
-use crate::client::values::items;
+use crate::client::values::{items, parse_json};
 
 const PRIVATE_MODE: u32 = 0o600;
 /// Each list in a definitions file, and what one of its items is called.
@@ -69,8 +69,8 @@ impl Definitions {
                 let unreadable =
                     |cause| Kind::Usage.because(format!("cannot read {file:?}: {cause}"));
                 let bytes = read(&file).map_err(unreadable)?;
-                let parsed =
-                    serde_json::from_slice(&bytes).map_err(|cause| unreadable(cause.into()))?;
+                let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+                let parsed = parse_json(text).map_err(|cause| unreadable(cause.into()))?;
                 api.send_bytes(Method::POST, &path, "application/json", &bytes)
                     .map_err(no_vhost)?;
                 ("Imported", parsed)

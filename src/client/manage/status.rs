@@ -58,7 +58,7 @@ enum Check {
     Serving,
     /// No alarm blocks publishers
     Alarms,
-    /// A message can be published and taken in the virtual host
+    /// The virtual host exists, and every shard answers
     Aliveness,
 }
 

@@ -287,3 +287,21 @@ fn definitions_go_through_a_private_file() {
     Outcome::of(&mut cli(&second, "definitions import -"), bad.as_bytes()).expect(6, "unheard-of");
     Outcome::of(&mut cli(&second, "definitions import -"), b"{").expect(2, "line 1");
 }
+
+#[test]
+fn files_from_a_windows_editor_are_read() {
+    let broker = Broker::start();
+    fs::write(broker.home().join("password"), "\u{feff}guest\r\n").unwrap();
+    let file = "\u{feff}{\"vhosts\": [{\"name\": \"new\"}]}\r\n";
+    let mut import = cli(&broker, "definitions import - --password-file password");
+    Outcome::of(&mut import, file.as_bytes()).expect(0, "");
+    assert_eq!(column(&broker, "vhosts", "name"), json!(["/", "new"]));
+}
+
+#[test]
+fn a_deeply_nested_argument_stops_no_list_and_no_export() {
+    let broker = Broker::start();
+    let nested = "[".repeat(124) + &"]".repeat(124);
+    let declare = format!("queues declare q --arg a={nested}");
+    run(&broker, &[&declare, "queues --json", "definitions export all", "definitions import all"]);
+}
