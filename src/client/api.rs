@@ -144,14 +144,18 @@ impl Api {
     }
 
     fn refusal(&self, status: StatusCode, answer: &Value) -> Failure {
+        let (reason, problems) = (text(&answer["reason"]), items(&answer["problems"]));
         let kind = match status.as_u16() {
+            // As in RabbitMQ, a grant or a limit for what is not there is a bad request.
+            400 if reason == "vhost_or_user_not_found" || reason.starts_with("no such user") => {
+                Kind::NotFound
+            }
             401 | 403 | 429 => Kind::NotAllowed,
             404 => Kind::NotFound,
             400..500 | 507 => Kind::Refused,
             502..=504 => Kind::Unreachable,
             _ => Kind::Other,
         };
-        let (reason, problems) = (text(&answer["reason"]), items(&answer["problems"]));
         let failure = match (reason, &self.broker.login) {
             _ if !problems.is_empty() => {
                 kind.because("the broker refuses these, and has changed nothing:")

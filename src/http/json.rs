@@ -15,7 +15,7 @@ use serde_json::{Map, Value as Json};
 use super::Api;
 use super::buffer::{receive, work_on};
 use super::error::{ApiError, Result};
-use super::vet::vet;
+use super::vet::{RESERVED_KEY, vet};
 use crate::amqp091::codec::table::MAX_DEPTH;
 
 /// A request's JSON. As in RabbitMQ, its content type is not looked at, and no body is `{}`.
@@ -119,7 +119,9 @@ fn value_from_json(json: Json, depth: usize) -> Result<Value<'static>, String> {
 }
 
 pub fn table_to_json(table: &Table) -> Json {
-    let field = |(name, value): &(_, _)| (text(AsRef::as_ref(name)), value_to_json(value));
+    // As it is, it would keep the command line from reading the answer, and an export from importing.
+    let key = |name: String| if name == RESERVED_KEY { name + " " } else { name };
+    let field = |(name, value): &(_, _)| (key(text(AsRef::as_ref(name))), value_to_json(value));
     Json::Object(table.0.iter().map(field).collect::<Map<_, _>>())
 }
 

@@ -9,7 +9,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 const MAX_VALUES: usize = 250_000;
 /// serde_json takes the value of this key for more JSON, with a fresh limit on its depth. What it
 /// then writes, it may not be able to read.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+pub const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 pub fn vet(bytes: &[u8]) -> serde_json::Result<()> {
     Walk(&Cell::new(0)).deserialize(&mut serde_json::Deserializer::from_slice(bytes)).map(drop)

@@ -11,6 +11,9 @@ use crate::client::failure::Result;
 use crate::client::{secrets, values};
 
 const USER_LIMITS: [&str; 2] = ["max-connections", "max-channels"];
+/// The broker keeps any word, but a misspelt one would take an administrator's rights away.
+const TAGS: [&str; 5] =
+    ["administrator", "monitoring", "policymaker", "management", "impersonator"];
 const NEW_PASSWORD_FLAG: &str = "--new-password-file";
 const NEW_PASSWORD_VARIABLE: &str = "LEVERET_NEW_PASSWORD";
 
@@ -53,8 +56,8 @@ pub enum Users {
     Add {
         #[command(flatten)]
         user: User,
-        /// Any of administrator, monitoring, policymaker, management and impersonator
-        #[arg(long, value_delimiter = ',')]
+        /// What the user may do over HTTP
+        #[arg(long, value_delimiter = ',', value_parser = TAGS)]
         tags: Vec<String>,
         /// Set no password, for a user who logs in with a certificate
         #[arg(long, conflicts_with_all = ["new_password_file", "typed"])]
@@ -73,8 +76,8 @@ pub enum Users {
     SetTags {
         #[command(flatten)]
         user: User,
-        /// Any of administrator, monitoring, policymaker, management and impersonator, or none
-        #[arg(value_delimiter = ',')]
+        /// Any of them, or none
+        #[arg(value_delimiter = ',', value_parser = TAGS)]
         tags: Vec<String>,
     },
     /// Delete a user, and close the user's connections

@@ -238,7 +238,7 @@ fn missing(failure: Failure, title: impl Display) -> Failure {
     let noun = reason.strip_suffix("_not_found").or((reason == "Not Found").then_some(""));
     match noun.filter(|_| failure.kind == Kind::NotFound) {
         Some(noun) if title.starts_with(noun) => failure.kind.because(format_args!("no {title}")),
-        Some(noun) => failure.kind.because(format_args!("no such {noun}")),
+        Some(noun) => failure.kind.because(format_args!("no such {}", noun.replace('_', " "))),
         None => failure,
     }
 }

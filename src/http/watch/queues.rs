@@ -126,10 +126,18 @@ fn choose<'a>(
         (_, "policy") => {
             listing.choose(rows, name, |&(_, row)| row.definition.policy().map(|it| &*it.name))
         }
+        _ if !rows.first().is_some_and(|(_, row)| has_field(&row.definition, field)) => {
+            listing.choose(rows, name, |_| ())
+        }
         _ => listing.choose(rows, name, |(_, row)| {
             SortKey::from(describe_definition(&row.definition).sort_key(field))
         }),
     }
+}
+
+/// Without it there is nothing to sort by, and no need to describe every queue.
+fn has_field(queue: &QueueEntry, field: &str) -> bool {
+    describe_definition(queue).get(field.split_once('.').map_or(field, |it| it.0)).is_some()
 }
 
 type Figure = Box<dyn Fn(&QueueFigures) -> u64>;

@@ -305,3 +305,19 @@ fn a_deeply_nested_argument_stops_no_list_and_no_export() {
     let declare = format!("queues declare q --arg a={nested}");
     run(&broker, &[&declare, "queues --json", "definitions export all", "definitions import all"]);
 }
+
+#[test]
+fn a_misspelt_tag_or_user_is_named() {
+    let broker = Broker::start();
+    cli(&broker, "users set-tags guest adminstrator").exits(2, "administrator");
+    cli(&broker, "permissions set nobody --all").exits(3, "no such vhost or user");
+    cli(&broker, "user-limits set nobody max-channels 1").exits(3, "no such user 'nobody'");
+}
+
+#[test]
+fn the_key_that_json_reserves_stops_no_export() {
+    let mut trial = Trial::start();
+    trial.queue("q", [("$serde_json::private::RawValue", 5.into())]);
+    run(&trial.broker, &["queues --json", "definitions export all", "queues delete q"]);
+    run(&trial.broker, &["definitions import all", "queues show q"]);
+}
