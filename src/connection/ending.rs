@@ -167,6 +167,7 @@ impl Connection {
                 }
                 (Stage::Quieting, Goal::Move(_)) => Stage::Asking(shard.fence(from)),
                 (Stage::Quieting, Goal::Close { .. }) if self.peer.owns_queues => {
+                    self.peer.owns_queues = false;
                     shard.change(self.peer.vhost, from, Request::DeleteOwnedQueues);
                     Stage::Asking(1)
                 }
@@ -179,7 +180,8 @@ impl Connection {
 
     fn finish_errand(&mut self, goal: Goal, shard: &mut Shard) {
         self.peer.errand = Some(Errand { goal, stage: Stage::Done });
-        if matches!(goal, Goal::Close { .. }) && !self.protocol.has_channels() {
+        let has_belongings = self.protocol.has_channels() || self.peer.owns_queues;
+        if matches!(goal, Goal::Close { .. }) && !has_belongings {
             self.peer.count_close(shard);
             self.peer.pass.leave();
         }
@@ -190,8 +192,8 @@ impl Connection {
                 (self.peer.errand, self.peer.input) = (None, Input::AwaitingCloseOk);
                 self.proceed(shard);
             }
-            // The channels were only suspended when this became the goal.
-            Goal::Close { .. } if self.protocol.has_channels() => {
+            // It was only ready to move when this became the goal.
+            Goal::Close { .. } if has_belongings => {
                 self.peer.errand = Some(Errand::new(goal));
                 self.pursue_errand(shard);
             }
