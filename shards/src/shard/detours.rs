@@ -14,9 +14,12 @@ use crate::publisher::Parcel;
 pub(super) struct Detours {
     /// Kept even for a deleted queue: an answer from elsewhere could overtake its last notices.
     hosts: HashMap<QueueId, ShardId>,
-    /// The queue that is moving, and the mail that waits for it. A fence names its own shard.
-    paused: Option<(QueueId, Vec<(Option<ShardId>, Packet)>)>,
+    /// The queue that is moving, and the mail that waits for it.
+    paused: Option<(QueueId, Mail)>,
 }
+
+/// A fence names its own shard.
+type Mail = Vec<(Option<ShardId>, Packet)>;
 
 impl Detours {
     /// Whether any of the parcels must not go by `way`.
@@ -36,13 +39,15 @@ impl Detours {
         }
     }
 
-    /// Sorts parcels by [`Self::way_to`], and keeps the order of those for each queue.
+    /// Sorts one publisher's parcels by [`Self::way_to`], and those for each queue by number.
     pub fn sort(
         &self,
-        parcels: impl Iterator<Item = Parcel>,
+        staged: impl ExactSizeIterator<Item = Vec<Parcel>>,
     ) -> Vec<(Option<ShardId>, Vec<Parcel>)> {
         let mut batches: Vec<(_, Vec<_>)> = Vec::new();
-        let mut parcels = parcels.peekable();
+        // A queue may be there under its old address and its new one.
+        let may_be_split = staged.len() > 1;
+        let mut parcels = staged.flatten().peekable();
         while let Some(queue) = parcels.peek().map(|parcel| parcel.queue) {
             let way = self.way_to(queue);
             let run = iter::from_fn(|| parcels.next_if(|parcel| parcel.queue == queue));
@@ -50,6 +55,9 @@ impl Detours {
                 Some((_, batch)) => batch.extend(run),
                 None => batches.push((way, run.collect())),
             }
+        }
+        if may_be_split {
+            batches.iter_mut().for_each(|(_, batch)| batch.sort_by_key(|parcel| parcel.number));
         }
         batches
     }
@@ -103,5 +111,26 @@ impl Shard {
         for (to, packet) in mem::take(&mut self.detours.paused).into_iter().flat_map(|it| it.1) {
             self.services.mesh.send(to.unwrap_or(host), packet);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::{Envelope, Message};
+
+    #[test]
+    fn parcels_keep_their_order_across_two_addresses_of_one_queue() {
+        let detours =
+            Detours { hosts: [(QueueId(7), ShardId(1))].into_iter().collect(), paused: None };
+        let parcel = |number, shard, id| Parcel {
+            queue: QueueAddress { shard: ShardId(shard), id: QueueId(id) },
+            number,
+            message: Message::new(&Envelope::default(), b""),
+        };
+        let staged = [vec![parcel(0, 1, 8), parcel(2, 1, 7)], vec![parcel(1, 0, 7)]];
+        let [(way, parcels)] = &detours.sort(staged.into_iter())[..] else { panic!("two ways") };
+        assert_eq!(*way, Some(ShardId(1)));
+        assert!(parcels.iter().map(|parcel| parcel.number).eq(0..3));
     }
 }

@@ -157,7 +157,7 @@ impl Shard {
         });
         let mut batches: SmallVec<[_; 2]> = staged.collect();
         if batches.iter().any(|(way, parcels)| self.detours.divert(*way, parcels)) {
-            batches = self.detours.sort(batches.into_iter().flat_map(|it| it.1)).into();
+            batches = self.detours.sort(batches.into_iter().map(|it| it.1)).into();
         }
         let (serial, confirm) = (publisher.take_off(batches.len(), bytes), publisher.confirm);
         for (way, parcels) in batches {
