@@ -83,6 +83,8 @@ impl Queue {
 
     /// Removes ready messages that were seen during the hold, and ends it.
     pub(super) fn remove_seen(&mut self, sightings: Vec<Sighting>, cx: &mut Context) -> Reply {
+        // A get may have waited for the hold.
+        self.used_ms = cx.now_ms();
         let was_held = std::mem::take(&mut self.held_until_ms) > cx.now_ms();
         if !was_held && !sightings.is_empty() {
             let text = format!("{} was not held any more, and keeps its messages", cx.definition);

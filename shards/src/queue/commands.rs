@@ -142,6 +142,12 @@ impl Queue {
         self.purge(cx);
     }
 
+    pub(super) fn refuse_getters(&mut self, refusal: &Refusal, cx: &mut Context) {
+        for getter in self.getters.drain(..) {
+            cx.services.reply(getter.channel, Reply::Refused(refusal.clone()));
+        }
+    }
+
     /// Removes the ready messages and those that wait for a retry, and counts them.
     fn purge(&mut self, cx: &mut Context) -> u64 {
         let count = self.waiting_count();

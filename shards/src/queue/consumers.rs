@@ -9,7 +9,7 @@ use super::consumer::{Consumer, State};
 use super::context::Context;
 use super::entry::Entry;
 use super::ready::Ready;
-use crate::command::{ChannelAddress, ConsumerSlot, Notice};
+use crate::command::{ChannelAddress, ConsumerSlot, Notice, Subscription};
 use crate::counters::{ConsumerName as Name, DeliveryCounters};
 use crate::credit::Grant;
 use crate::store::Tally;
@@ -150,10 +150,9 @@ impl Consumers {
         }
     }
 
-    /// Gives the deliveries that are held under the queue's timeout all of its new length.
-    pub fn restart_timeouts(&mut self, cx: &Context) {
-        let follows =
-            |(index, it): (_, &Consumer)| it.subscription.timeout_ms.is_none().then_some(index);
+    /// Gives the deliveries that these consumers hold the whole of their timeout again.
+    pub fn restart_timeouts(&mut self, is_meant: fn(&Subscription) -> bool, cx: &Context) {
+        let follows = |(index, it): (_, &Consumer)| is_meant(&it.subscription).then_some(index);
         for index in self.all.iter().filter_map(follows).collect::<Vec<_>>() {
             self.all[index].timeouts.clear();
             self.start_timeout(index, cx);

@@ -125,6 +125,10 @@ impl Queue {
     /// Does what has become possible. Returns when it next has something to do by itself.
     pub fn advance(&mut self, cx: &mut Context) -> u64 {
         if self.is_held(cx) {
+            if cx.services.stopping {
+                // Its holder will not come back, and a stop waits for every answer.
+                self.refuse_getters(&Refusal::precondition_failed("the broker is stopping"), cx);
+            }
             return self.held_until_ms;
         }
         let mut wake_ms = self.advance_schedules(cx);
@@ -146,8 +150,14 @@ impl Queue {
             self.used_ms = cx.now_ms();
         }
         if new.consumer_timeout_ms != old.consumer_timeout_ms {
-            self.consumers.restart_timeouts(cx);
+            self.consumers.restart_timeouts(|it| it.timeout_ms.is_none(), cx);
         }
+    }
+
+    /// Ends a move. Its clients could not reach it, so that time does not count against them.
+    pub fn end_standstill(&mut self, cx: &Context) {
+        (self.held_until_ms, self.used_ms) = (0, cx.now_ms());
+        self.consumers.restart_timeouts(|_| true, cx);
     }
 
     /// When `x-expires` will have run out, if nothing uses the queue before then. It waits for
@@ -155,6 +165,7 @@ impl Queue {
     pub fn abandoned_at_ms(&mut self, cx: &Context) -> u64 {
         let Some(lease_ms) = cx.definition.settings().expires_ms else { return u64::MAX };
         let is_needed = self.consumers.count() > 0
+            || self.is_held(cx)
             || self.owes_messages()
             || self.ready.lanes().any(|lane| lane.may_have_expired(cx.now_ms()));
         if is_needed || self.deleting { u64::MAX } else { self.used_ms.saturating_add(lease_ms) }

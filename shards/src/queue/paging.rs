@@ -1,10 +1,10 @@
 //! A queue's dealings with its log as a whole: reading ahead, paging out, and restarts.
 
+use super::Queue;
 use super::context::{Context, Purpose};
 use super::entry::lanes;
 use super::lane::Lane;
-use super::{Queue, exceeds};
-use crate::command::{Notice, Reply};
+use crate::command::Notice;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::store::{RecoveredLane, Run, StoreError};
 
@@ -17,7 +17,7 @@ impl Queue {
             return retry_ms;
         }
         if *cx.has_logged {
-            self.is_evicted = self.is_evicted && !self.needs_front(cx);
+            self.is_evicted = self.is_evicted && !self.needs_front();
             let is_consumed =
                 !self.is_evicted && (self.is_consumed(cx) || !self.getters.is_empty());
             for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
@@ -28,7 +28,10 @@ impl Queue {
             }
         }
         let Some(extras) = &mut self.extras else { return u64::MAX };
-        extras.outgoing.read_ahead(true, cx);
+        // What is in transit may wait for a full target for long.
+        if !self.is_evicted || extras.in_transit == 0 {
+            extras.outgoing.read_ahead(true, cx);
+        }
         extras.errands.start_reads(cx);
         extras.overdue.start_reads(cx);
         let deadline_ms = extras.deadlines.tend(cx);
@@ -38,10 +41,8 @@ impl Queue {
     }
 
     /// Whether the first ready message would leave at once if it were in memory.
-    fn needs_front(&self, cx: &Context) -> bool {
-        self.consumers.has_room()
-            || !self.getters.is_empty()
-            || exceeds(self.ready.tally(), cx.definition.settings())
+    fn needs_front(&self) -> bool {
+        self.consumers.has_room() || !self.getters.is_empty() || self.is_overlong
     }
 
     pub fn finish_read(
@@ -146,15 +147,13 @@ impl Queue {
     fn report_fault(&mut self, cx: &mut Context) -> Option<u64> {
         let fault = &mut self.extras.as_mut()?.fault;
         fault.take_if(|(_, retry_ms)| *retry_ms <= cx.now_ms());
-        let (refusal, retry_ms) = fault.as_ref()?;
+        let (refusal, retry_ms) = fault.clone()?;
         if self.is_overlong || self.ready.highest().is_some_and(|lane| lane.front().is_none()) {
-            for getter in self.getters.drain(..) {
-                cx.services.reply(getter.channel, Reply::Refused(refusal.clone()));
-            }
+            self.refuse_getters(&refusal, cx);
             for consumer in self.consumers.active() {
                 cx.services.notify(consumer.channel, Notice::Failed(refusal.clone()));
             }
         }
-        Some(*retry_ms)
+        Some(retry_ms)
     }
 }

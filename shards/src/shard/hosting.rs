@@ -70,8 +70,10 @@ impl Shard {
     /// Takes on a queue that was evicted. No shard acted on changes to its definition meanwhile.
     pub(super) fn adopt(&mut self, mut hosted: Box<Hosted>, log: LogId) {
         let (id, old) = (hosted.definition.address.id, hosted.definition.clone());
-        (hosted.journal, hosted.queue.held_until_ms) = (self.journal_index(log), 0);
+        hosted.journal = self.journal_index(log);
         self.queues.insert(id, hosted);
+        let (queue, cx) = self.open(id).expect("it was just put there");
+        queue.end_standstill(&cx);
         match self.replica.queue(old.vhost, old.name.as_bytes()) {
             Ok(current) if current.address.id == id => self.redefine(current.clone()),
             _ => self.unhost(id),

@@ -303,6 +303,10 @@ impl Shard {
     pub fn begin_stop(&mut self) {
         self.services.stopping = true;
         self.give_up_ms = self.now_ms() + STOP_PATIENCE_MS;
+        let held = self.queues.iter().filter(|(_, hosted)| hosted.queue.held_until_ms > 0);
+        for id in held.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
+            self.touch(id);
+        }
     }
 
     /// Call it each turn once the shard has no clients. Returns whether every shard is done,

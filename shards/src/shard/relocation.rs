@@ -82,6 +82,9 @@ impl Shard {
             format!("there is no shard {}", to.0)
         } else if self.services.stopping {
             "the broker is stopping".into()
+        } else if self.is_disk_nearly_full() {
+            // The queue would stand still until its log could commit, with no consumer to make room.
+            "the disk is nearly full".into()
         } else if self.common.is_relocating.swap(true, Ordering::AcqRel) {
             "another queue is moving; try again when it has arrived".into()
         } else {
