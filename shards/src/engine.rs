@@ -70,11 +70,15 @@ pub fn open(
         recovered.push((id.host(count), lanes));
     }
     let mut shards = assemble(topology, journals, config);
-    for queue in topology.queues() {
-        shards[queue.address.shard.index()].host(queue);
+    let queues = topology.queues();
+    for queue in &queues {
+        shards[queue.address.shard.index()].host(queue.clone());
     }
     for (shard, lanes) in recovered {
         lanes.into_iter().try_for_each(|lane| shards[shard.index()].recover(lane))?;
+    }
+    for remnant in queues.iter().filter(|queue| queue.is_remnant()) {
+        shards[remnant.address.shard.index()].unhost(remnant.address.id, true);
     }
     Ok(shards)
 }

@@ -49,6 +49,8 @@ impl<'a> Action<'a> {
             Request::Unbind(binding) => Some(Self::Unbind(binding)),
             Request::DeclareReplyQueue
             | Request::DeleteQueue(_)
+            | Request::DeleteOwingQueue(_)
+            | Request::DeleteRemnant(_)
             | Request::DeleteOwnedQueues
             | Request::RelocateQueue(..)
             | Request::Sequence(_)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use amq_protocol::protocol::{basic, queue};
 use lapin::types::AMQPValue;
+use serde_json::json;
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -13,6 +14,8 @@ under_each_ordeal!(
     rejected_messages_reach_targets_on_every_shard,
     a_full_target_holds_messages_at_their_source,
     a_history_grows_through_a_retry_loop,
+    a_deleted_queue_waits_for_a_full_target_and_its_name_is_free_at_once,
+    a_deleted_queue_owes_its_dead_letters_even_without_the_policy_that_made_them,
 );
 
 fn rejected_messages_reach_targets_on_every_shard(trial: &mut Trial) {
@@ -175,9 +178,7 @@ fn a_queue_that_holds_dead_letters_is_not_empty_and_does_not_expire() {
     eventually(|| trial.has_queue("q"), false);
 }
 
-#[test]
-fn a_deleted_queue_waits_for_a_full_target_and_its_name_is_free_at_once() {
-    let trial = &mut Trial::under(Ordeal::Paging);
+fn a_deleted_queue_waits_for_a_full_target_and_its_name_is_free_at_once(trial: &mut Trial) {
     narrow_target(trial, 300);
     trial.call::<queue::DeclareOk>(1, dying_into("dead", "q", table([])));
     trial.put("q", 0..MANY + 5);
@@ -185,8 +186,30 @@ fn a_deleted_queue_waits_for_a_full_target_and_its_name_is_free_at_once() {
     assert_eq!(trial.call::<queue::DeleteOk>(1, delete_queue("q")).message_count, 5);
     trial.declare("q");
     trial.put("q", 0..1);
-    trial.expect_exactly("dead", 0..MANY);
+    trial.interrupt();
+    assert_eq!(numbers(&trial.take_passed_on("dead", MANY)), Vec::from_iter(0..MANY));
+    trial.interrupt();
     trial.expect_exactly("q", [0]);
+}
+
+fn a_deleted_queue_owes_its_dead_letters_even_without_the_policy_that_made_them(trial: &mut Trial) {
+    const POLICY: &str = "/api/policies/%2F/dying";
+    narrow_target(trial, 3);
+    trial.declare("q");
+    let http = Http::guest(&trial.broker);
+    let definition = json!({"dead-letter-exchange": "", "dead-letter-routing-key": "dead"});
+    assert_eq!(
+        http.call("PUT", POLICY, json!({"pattern": "^q$", "definition": definition})).0,
+        201
+    );
+    trial.put("q", 0..10);
+    trial.refuse("q", 10, false);
+    trial.await_depth("dead", 3);
+    assert_eq!(http.call("DELETE", POLICY, json!({})).0, 204);
+    trial.call::<queue::DeleteOk>(1, delete_queue("q"));
+    trial.interrupt();
+    assert!(!trial.has_queue("q"));
+    assert_eq!(numbers(&trial.take_passed_on("dead", 10)), Vec::from_iter(0..10));
 }
 
 #[test]

@@ -69,6 +69,10 @@ impl Errands {
         self.list.push_back((errand, read));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
     pub fn resident_bytes(&self) -> usize {
         self.list.iter().filter_map(|(errand, _)| errand.entry()).map(Entry::resident_bytes).sum()
     }

@@ -161,7 +161,7 @@ impl Queue {
     }
 
     /// When `x-expires` will have run out, if nothing uses the queue before then. It waits for
-    /// dead letters, which a restart would not find in a queue that is deleted.
+    /// messages that are due to be dead-lettered.
     pub fn abandoned_at_ms(&mut self, cx: &Context) -> u64 {
         let Some(lease_ms) = cx.definition.settings().expires_ms else { return u64::MAX };
         let is_needed = self.consumers.count() > 0
@@ -188,6 +188,11 @@ impl Queue {
     pub fn owes_messages(&self) -> bool {
         let is_busy = |extras: &Extras| extras.in_transit > 0 || extras.errands.dying > 0;
         self.has_outgoing() || self.extras.as_deref().is_some_and(is_busy)
+    }
+
+    /// Whether a queue that has been closed can be forgotten.
+    pub fn is_spent(&self) -> bool {
+        !self.owes_messages() && self.extras.as_ref().is_none_or(|it| it.errands.is_empty())
     }
 
     #[inline]

@@ -26,6 +26,8 @@ pub(super) struct Hosted {
     is_used: bool,
     /// It has left the topology, and stays only to pass on what it owes to other queues.
     pub is_removed: bool,
+    /// Whether the topology may keep a remnant of it meanwhile.
+    has_remnant: bool,
     /// Its entry in the shard's timers, or `u64::MAX`.
     wake_ms: u64,
     /// Whether it is among the shard's changes.
@@ -44,6 +46,7 @@ impl Shard {
             is_dirty: false,
             is_used: false,
             is_removed: false,
+            has_remnant: false,
             wake_ms: u64::MAX,
             is_unreported: false,
         };
@@ -76,7 +79,7 @@ impl Shard {
         queue.end_standstill(&cx);
         match self.replica.queue(old.vhost, old.name.as_bytes()) {
             Ok(current) if current.address.id == id => self.redefine(current.clone()),
-            _ => self.unhost(id),
+            _ => self.unhost(id, old.is_stored()),
         }
     }
 
@@ -90,9 +93,9 @@ impl Shard {
         queue.adapt(old.settings(), &cx);
     }
 
-    pub(super) fn unhost(&mut self, id: QueueId) {
+    pub(crate) fn unhost(&mut self, id: QueueId, has_remnant: bool) {
         let Some(hosted) = self.queues.get_mut(&id) else { return };
-        hosted.is_removed = true;
+        (hosted.is_removed, hosted.has_remnant) = (true, has_remnant);
         self.changes.note(hosted);
         let (queue, mut cx) = self.touch(id).expect("it was just found");
         queue.close(&mut cx);
@@ -101,15 +104,20 @@ impl Shard {
 
     /// For a queue that has been removed.
     fn forget_if_spent(&mut self, id: QueueId) {
-        let Some((_, cx)) = self.open(id).filter(|(queue, _)| !queue.owes_messages()) else {
+        let Some((queue, mut cx)) = self.open(id).filter(|(queue, _)| queue.is_spent()) else {
             return;
         };
+        // An errand may have put a message back.
+        queue.close(&mut cx);
         if *cx.has_logged {
             cx.journal.log().drop_queue(id);
         }
         if let Some(mut hosted) = self.queues.remove(&id) {
             self.changes.note_end(&mut hosted);
             self.timers.remove(&(hosted.wake_ms, id));
+            if hosted.has_remnant {
+                self.submit(hosted.definition.vhost, Request::DeleteRemnant(id), Ticket::Nobody);
+            }
         }
     }
 
@@ -274,8 +282,10 @@ impl Shard {
         let hosted = self.queues.get_mut(&id).expect("only a hosted queue asks for this");
         hosted.queue.deleting = true;
         let ticket = from.map_or(Ticket::Nobody, |from| Ticket::Channel(from, Some(reply)));
-        let ticket = self.tickets.insert(ticket) as u64;
-        self.replica.submit(hosted.definition.vhost, None, Request::DeleteQueue(id), ticket);
+        let is_owing = hosted.queue.owes_messages();
+        let request = if is_owing { Request::DeleteOwingQueue } else { Request::DeleteQueue };
+        let vhost = hosted.definition.vhost;
+        self.submit(vhost, request(id), ticket);
         self.refresh_topology();
     }
 }

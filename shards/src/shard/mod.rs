@@ -207,7 +207,11 @@ impl Shard {
                 Update::QueueRemoved(definition) => {
                     self.counters(definition.vhost).queues_deleted +=
                         u64::from(definition.is_plain());
-                    self.unhost(definition.address.id);
+                    self.unhost(definition.address.id, false);
+                }
+                Update::QueueReplaced { old, new } if new.is_remnant() => {
+                    self.counters(old.vhost).queues_deleted += u64::from(old.is_plain());
+                    self.unhost(new.address.id, true);
                 }
                 Update::QueueReplaced { new, .. } => self.redefine(new),
                 Update::Answered { ticket, result } => match self.tickets.remove(ticket as usize) {
@@ -236,6 +240,12 @@ impl Shard {
         let ticket = self.tickets.insert(Ticket::Channel(from, None));
         self.replica.submit(vhost, Some(from.connection), request, ticket as u64);
         self.refresh_topology();
+    }
+
+    /// Asks for a change of topology on no client's behalf.
+    fn submit(&mut self, vhost: VhostId, request: Request, ticket: Ticket) {
+        let ticket = self.tickets.insert(ticket) as u64;
+        self.replica.submit(vhost, None, request, ticket);
     }
 
     /// Asks every shard for a reply that follows all that this one has sent it. After those,

@@ -153,8 +153,7 @@ impl Shard {
             Stage::Sealing => {
                 let vhost = it.cargo().hosted.definition.vhost;
                 let request = Request::RelocateQueue(id, LogId(it.target.0));
-                let ticket = self.tickets.insert(super::Ticket::Relocation) as u64;
-                self.replica.submit(vhost, None, request, ticket);
+                self.submit(vhost, request, super::Ticket::Relocation);
                 it.missing_answers = 1;
                 Stage::Recording
             }

@@ -74,6 +74,7 @@ pub(super) struct Catalog {
     documents: BTreeMap<String, BTreeMap<String, Arc<Document>>>,
     queues_per_shard: Vec<usize>,
     owned: BTreeSet<(ConnectionId, u64)>,
+    remnants: BTreeSet<(VhostId, u64)>,
     /// By [`BindingEntry::identity`].
     bindings: HashTable<Arc<BindingEntry>>,
     hasher: RandomState,
@@ -94,6 +95,7 @@ impl Catalog {
             documents: BTreeMap::new(),
             queues_per_shard: vec![0; shards.into()],
             owned: BTreeSet::new(),
+            remnants: BTreeSet::new(),
             bindings: HashTable::new(),
             hasher: RandomState::default(),
             outgoing: BTreeSet::new(),
@@ -142,6 +144,7 @@ impl Catalog {
         let queues = vhost.queues().chain(owned.filter(move |queue| queue.vhost == id));
         let documents = self.documents.values().flat_map(BTreeMap::values);
         (queues.map(|queue| queue.address.id.0))
+            .chain(paired_with(&self.remnants, id))
             .chain(vhost.exchanges.values().map(|exchange| exchange.id))
             .chain(documents.filter(move |it| it.vhost == Some(id)).map(|it| it.id))
     }
@@ -216,6 +219,7 @@ impl Catalog {
                 }
                 self.queues_per_shard[queue.address.shard.index()] += 1;
                 self.owned.extend(queue.owner.map(|owner| (owner, id)));
+                self.remnants.extend(queue.is_remnant().then_some((queue.vhost, id)));
                 if queue.is_stored() {
                     self.newest_queue = self.newest_queue.max(id);
                 }
@@ -253,6 +257,7 @@ impl Catalog {
                 if let Some(owner) = queue.owner {
                     self.owned.remove(&(owner, id));
                 }
+                self.remnants.remove(&(queue.vhost, id));
             }
             Entry::Exchange(exchange) => {
                 self.vhost_mut(exchange.vhost).exchanges.remove(&exchange.name);

@@ -125,7 +125,7 @@ impl QueueNames {
     }
 
     pub fn insert(&mut self, entry: &Arc<QueueEntry>) {
-        if !entry.is_holder() {
+        if !entry.is_holder() && !entry.is_remnant() {
             let hash = |entry: &Arc<QueueEntry>| self.hasher.hash_one(entry.name.as_bytes());
             self.entries.insert_unique(hash(entry), entry.clone(), hash);
         }

@@ -160,12 +160,11 @@ impl Registry {
                 let queue = self.new_queue(origin, QueueRole::Reply, declaration)?;
                 return Ok(self.create_queue(queue));
             }
-            Request::DeleteQueue(id) => {
-                // A holder goes only with its exchange.
-                let queue = self.catalog.queue(id).filter(|queue| queue.vhost == origin.vhost);
-                if queue.is_some_and(|queue| !queue.is_holder()) {
-                    self.delete(vec![id.0]);
-                }
+            Request::DeleteQueue(id) => self.delete_queue(origin, id, false),
+            Request::DeleteOwingQueue(id) => self.delete_queue(origin, id, true),
+            Request::DeleteRemnant(id) => {
+                let remnant = self.catalog.queue(id).filter(|queue| queue.is_remnant());
+                self.delete(remnant.map(|_| id.0).into_iter().collect());
             }
             Request::RelocateQueue(id, log) => self.relocate(id, log),
             Request::DeleteOwnedQueues => {
@@ -254,6 +253,22 @@ impl Registry {
         let entry = Arc::new(queue);
         self.create(Entry::Queue(entry.clone()));
         Answer::Queue { entry, created: true }
+    }
+
+    fn delete_queue(&mut self, origin: Origin, id: QueueId, is_owing: bool) {
+        let Some(queue) = self.catalog.queue(id) else { return };
+        // A holder goes only with its exchange.
+        if queue.vhost != origin.vhost || queue.is_holder() || queue.is_remnant() {
+            return;
+        }
+        // Its messages can go on dying until its shard hears of this.
+        if queue.is_stored() && (is_owing || queue.settings().dead_letter_exchange.is_some()) {
+            let remnant = queue.remnant();
+            self.delete(self.catalog.bindings_to(id.0).collect());
+            self.replace(Entry::Queue(remnant.into()));
+        } else {
+            self.delete(vec![id.0]);
+        }
     }
 
     fn declare_exchange(

@@ -88,8 +88,13 @@ pub enum Request {
     DeclareQueue(QueueDeclaration),
     /// A new queue for direct reply-to, owned by the submitting connection.
     DeclareReplyQueue,
-    /// Unconditional, and fine if the queue is gone.
+    /// Unconditional, and fine if the queue is gone. A stored queue with a dead-letter exchange
+    /// leaves a [remnant](super::QueueRole::Remnant).
     DeleteQueue(QueueId),
+    /// The same, for a queue that owes dead letters, whatever its settings are by now.
+    DeleteOwingQueue(QueueId),
+    /// Fine if the queue has left none.
+    DeleteRemnant(QueueId),
     /// Records that the queue is in this log from now on. Fine if the queue is gone.
     RelocateQueue(QueueId, LogId),
     /// Every exclusive queue of the submitting connection.

@@ -102,7 +102,7 @@ impl Change {
             Self::Added(entry) | Self::Removed(entry) => entry.is_stored(),
             Self::Replaced { old: Entry::Queue(old), new: Entry::Queue(new) } => {
                 let has_new_ttl = old.settings().earlier_ttls != new.settings().earlier_ttls;
-                new.is_stored() && (old.log != new.log || has_new_ttl)
+                new.is_stored() && (old.log != new.log || old.role != new.role || has_new_ttl)
             }
             // The others' records say nothing that can change.
             Self::Replaced { new, .. } => matches!(new, Entry::Vhost(_)),

@@ -25,6 +25,9 @@ pub enum QueueRole {
     Delay {
         exchange: Arc<str>,
     },
+    /// What stays of a deleted queue until it has passed on its dead letters. It has no name
+    /// that clients can use, and tells the next start where those are.
+    Remnant,
 }
 
 /// Where a new queue goes, and whose it is.
@@ -136,6 +139,10 @@ impl QueueEntry {
         Some(Self { rules: rules.unless_default(), ..self.clone() })
     }
 
+    pub(in crate::topology) fn remnant(&self) -> Self {
+        Self { role: QueueRole::Remnant, arguments: Table::default(), rules: None, ..self.clone() }
+    }
+
     pub(in crate::topology) fn restore_ttls(&mut self, earlier: &[TtlPeriod]) {
         if !earlier.is_empty() {
             let plain = || Rules { settings: QueueSettings::default(), policies: [None, None] };
@@ -205,6 +212,10 @@ impl QueueEntry {
         self.role == QueueRole::Plain
     }
 
+    pub(crate) fn is_remnant(&self) -> bool {
+        self.role == QueueRole::Remnant
+    }
+
     pub(in crate::topology) fn is_holder(&self) -> bool {
         matches!(self.role, QueueRole::Delay { .. })
     }
@@ -229,6 +240,7 @@ impl fmt::Display for QueueEntry {
             QueueRole::Delay { exchange } => {
                 write!(f, "delayed messages of {}", Resource::exchange(&**exchange, &self.host))
             }
+            QueueRole::Remnant => write!(f, "dead letters of the deleted {}", self.resource()),
             _ => self.resource().fmt(f),
         }
     }

@@ -58,6 +58,8 @@ impl Model {
             }
             Request::DeclareReplyQueue
             | Request::DeleteQueue(_)
+            | Request::DeleteOwingQueue(_)
+            | Request::DeleteRemnant(_)
             | Request::RelocateQueue(..)
             | Request::Sequence(_)
             | Request::ListBindings(_) => {
