@@ -24,7 +24,7 @@ mod workers;
 
 pub use data_dir::DataDir;
 pub use disk::{Access, BLOCK_BYTES, Disk, DiskFile, OsDisk, Space};
-#[cfg(test)]
+#[doc(hidden)]
 pub use disk::{Mishap, SimulatedDisk};
 pub use error::{Fault, StoreError};
 pub use job::{Done, Job};

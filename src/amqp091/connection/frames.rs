@@ -38,8 +38,9 @@ impl Amqp091 {
 
     /// Acts on held frames whose channels no longer wait.
     pub(super) fn replay(&mut self, scope: &mut Scope) -> Result {
-        let ready: Vec<u16> =
+        let mut ready: Vec<u16> =
             self.held.keys().copied().filter(|n| !self.is_channel_waiting(*n)).collect();
+        ready.sort_unstable();
         for number in ready {
             let mut held = self.held.remove(&number).expect("it was just listed");
             let mut input = &held[..];

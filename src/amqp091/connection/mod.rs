@@ -3,6 +3,8 @@
 mod frames;
 mod handshake;
 
+use std::collections::BTreeSet;
+
 use bytes::BytesMut;
 use foldhash::HashMap;
 use leveret_shards::command::{ConsumerSlot, Notice};
@@ -175,7 +177,8 @@ impl Amqp091 {
     }
 
     fn for_each_channel(&mut self, scope: &mut Scope, act: fn(&mut Channel, &mut Scope)) {
-        for number in self.channels.keys().copied().collect::<Vec<_>>() {
+        // In the same order on every run, which a simulation needs.
+        for number in self.channels.keys().copied().collect::<BTreeSet<_>>() {
             let result = self.with_channel(number, scope, |channel, scope| {
                 act(channel, scope);
                 channel.proceed(None, scope)

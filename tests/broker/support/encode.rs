@@ -43,7 +43,7 @@ methods! {
     Connection connection: Start StartOk Tune TuneOk Open OpenOk Close CloseOk Blocked Unblocked;
     Channel channel: Open OpenOk Flow FlowOk Close CloseOk;
     Exchange exchange: Declare DeclareOk Delete Bind Unbind;
-    Queue queue: Declare DeclareOk Bind BindOk Unbind Purge PurgeOk Delete DeleteOk;
+    Queue queue: Declare DeclareOk Bind BindOk Unbind UnbindOk Purge PurgeOk Delete DeleteOk;
     Basic basic: Qos QosOk Consume ConsumeOk Cancel CancelOk Publish Return Deliver Get GetOk
         GetEmpty Ack Reject Recover RecoverOk Nack;
     Tx tx: Select SelectOk Commit CommitOk Rollback RollbackOk;

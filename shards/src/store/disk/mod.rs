@@ -1,7 +1,6 @@
 //! All that a log asks of a file system, so that tests can fail any call and cut the power.
 
 mod os;
-#[cfg(test)]
 mod simulated;
 
 use std::io;
@@ -9,7 +8,6 @@ use std::ops::Range;
 use std::path::Path;
 
 pub use os::OsDisk;
-#[cfg(test)]
 pub use simulated::{Mishap, SimulatedDisk};
 
 /// Writes and direct reads are multiples of this, at such offsets and addresses. So a write

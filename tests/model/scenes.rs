@@ -1,0 +1,184 @@
+//! Races that need an exact order of steps, or a clock that jumps.
+
+use std::sync::Arc;
+
+use amq_protocol::protocol::{AMQPClass, basic, channel, queue};
+use amq_protocol::types::{AMQPValue, FieldTable};
+use fastrand::Rng;
+use leveret_shards::command::{Command, Mark, Outcome, Reply};
+use leveret_shards::ids::{ShardId, VhostId};
+
+use crate::amqp091::{handshake, take_method};
+use crate::broker::Broker;
+use crate::encode::{self, Method, durable_queue};
+use crate::setup::{string, table};
+
+/// Two shards, and one client on the first, with channel 1 open. Its first queue is there too.
+struct Scene(Broker);
+
+impl Scene {
+    fn new(memory_budget_bytes: usize) -> Self {
+        let mut this = Self(Broker::open(2, memory_budget_bytes, Rng::with_seed(0)));
+        this.0.accept(0);
+        this.0.sockets[0].to_broker = handshake();
+        this.call(channel::Open {});
+        this
+    }
+
+    /// With a queue `q` that has one message.
+    fn with_queue(arguments: FieldTable) -> Self {
+        let mut this = Self::new(1 << 20);
+        this.fill("q", arguments);
+        this
+    }
+
+    fn fill(&mut self, name: &str, arguments: FieldTable) {
+        self.call(queue::Declare { arguments, ..durable_queue(name) });
+        self.0.sockets[0].to_broker.extend(encode::numbered(1, &encode::to_queue(name), 0..1));
+        self.rest();
+    }
+
+    fn send(&mut self, method: impl Method) {
+        self.0.sockets[0].to_broker.extend(encode::method(1, method));
+    }
+
+    fn call(&mut self, method: impl Method) -> Vec<AMQPClass> {
+        self.send(method);
+        self.rest()
+    }
+
+    /// Returns what the client has got by the time that nothing happens any more.
+    fn rest(&mut self) -> Vec<AMQPClass> {
+        (0..50).for_each(|_| self.0.round());
+        let bytes = std::mem::take(&mut self.0.sockets[0].to_client);
+        let mut input = &bytes[..];
+        std::iter::from_fn(|| take_method(&mut input)).map(|(_, method, _)| method).collect()
+    }
+
+    fn pass_seconds(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            self.0.now_ms += 1000;
+            self.rest();
+        }
+    }
+
+    fn command(&mut self, command: Command) {
+        assert!(self.0.command(0, "q", command));
+    }
+
+    /// The move gets as far as the disk, which then takes a minute.
+    fn move_slowly(&mut self, meanwhile: impl Method) -> Vec<AMQPClass> {
+        self.command(Command::Relocate(ShardId(1)));
+        (0..20).for_each(|at| self.0.turn(at % 2));
+        assert!(self.0.shards[0].is_holding_mail());
+        self.send(meanwhile);
+        self.0.turn(0);
+        self.0.now_ms += 60_000;
+        let methods = self.rest();
+        assert!(matches!(self.0.replies[..], [Reply::Done]));
+        methods
+    }
+}
+
+fn to_dead() -> [(&'static str, AMQPValue); 2] {
+    [("x-dead-letter-exchange", string("")), ("x-dead-letter-routing-key", string("dead"))]
+}
+
+fn has<M: Method>(methods: &[AMQPClass]) -> bool {
+    methods.iter().any(|method| M::find(method).is_some())
+}
+
+#[test]
+fn a_queue_does_not_expire_while_a_move_keeps_its_users_waiting() {
+    let mut scene = Scene::with_queue(table([("x-expires", 10_000.into())]));
+    assert!(has::<basic::GetOk>(&scene.move_slowly(encode::get("q"))));
+}
+
+#[test]
+fn a_queue_does_not_expire_while_a_hold_keeps_its_users_waiting() {
+    let mut scene = Scene::with_queue(table([("x-expires", 1000.into())]));
+    scene.command(Command::Browse { from: Mark::START, hold: true });
+    scene.call(encode::get("q"));
+    scene.pass_seconds(2);
+    scene.command(Command::Remove(Vec::new()));
+    assert!(has::<basic::GetOk>(&scene.rest()));
+    assert!(scene.0.topology.queue(VhostId(0), "q").is_some());
+}
+
+#[test]
+fn a_delivery_does_not_time_out_while_a_move_holds_back_its_ack() {
+    let timeout = || table([("x-consumer-timeout", AMQPValue::from(10_000))]);
+    for (of_queue, arguments) in [(timeout(), table([])), (table([]), timeout())] {
+        let mut scene = Scene::with_queue(of_queue);
+        let consume = basic::Consume { arguments, ..encode::consume("q") };
+        assert!(has::<basic::Deliver>(&scene.call(consume)));
+        assert!(!has::<basic::Deliver>(&scene.move_slowly(encode::ack(1))));
+    }
+}
+
+#[test]
+fn a_stop_does_not_wait_for_the_end_of_a_hold() {
+    let mut scene = Scene::with_queue(table([]));
+    scene.command(Command::Browse { from: Mark::START, hold: true });
+    assert!(scene.call(encode::get("q")).is_empty());
+    scene.0.begin_stop();
+    scene.0.sockets[0].is_dropped = true;
+    scene.rest();
+    assert!(scene.0.sockets[0].is_forgotten());
+}
+
+#[test]
+fn no_queue_stands_still_for_a_disk_that_is_full() {
+    let mut scene = Scene::with_queue(table([]));
+    scene.0.disk.set_capacity(scene.0.disk.used_bytes());
+    scene.0.sockets[0].to_broker.extend(encode::numbered(1, &encode::to_queue("q"), 1..2));
+    scene.pass_seconds(10);
+    assert!(scene.0.shards[0].is_disk_nearly_full());
+    scene.command(Command::Relocate(ShardId(1)));
+    assert!(has::<basic::GetOk>(&scene.call(encode::get("q"))));
+    assert!(matches!(scene.0.replies[..], [Reply::Refused(_)]));
+}
+
+#[test]
+fn a_connection_that_is_closed_as_it_moves_takes_its_exclusive_queues_along() {
+    let mut scene = Scene::new(1 << 20);
+    scene.call(queue::Declare { exclusive: true, ..durable_queue("q") });
+    scene.call(channel::Close::default());
+    scene.0.visit(0, |connection, shard| {
+        connection.begin_move(ShardId(1), shard);
+        connection.force_close("by an operator", shard);
+    });
+    scene.rest();
+    assert!(scene.0.topology.queues().is_empty());
+}
+
+#[test]
+fn a_queue_that_is_deleted_first_reads_back_what_was_rejected_with_annotations() {
+    let mut scene = Scene::new(0);
+    scene.fill("q", table(to_dead()));
+    scene.call(durable_queue("dead"));
+    scene.command(Command::Get { slot: 0, number: 0, no_ack: false });
+    scene.pass_seconds(3);
+    assert_eq!(scene.0.shards[0].resident_bytes(), 0);
+    let (annotations, outcome) = (Arc::default(), Outcome::Reject);
+    scene.command(Command::Annotate { slot: 0, number: 0, annotations, outcome });
+    scene.command(Command::Delete { if_unused: false, if_empty: false });
+    scene.rest();
+    assert!(has::<basic::GetOk>(&scene.call(encode::get("dead"))));
+}
+
+#[test]
+fn dead_letters_that_wait_for_a_full_target_are_not_read_again_and_again() {
+    let mut scene = Scene::new(0);
+    let full = ("x-max-length", AMQPValue::from(0));
+    scene.fill("dead", table([full.clone(), ("x-overflow", string("reject-publish"))]));
+    let [exchange, key] = to_dead();
+    scene.fill("q", table([full, exchange, key]));
+    // More than travel at once.
+    let message = encode::message(1, encode::to_queue("q"), encode::PERSISTENT, &[0; 100_000]);
+    scene.0.sockets[0].to_broker.extend(message.repeat(50));
+    scene.pass_seconds(20);
+    let before = scene.0.activity;
+    scene.pass_seconds(10);
+    assert_eq!(scene.0.activity, before);
+}
