@@ -13,6 +13,9 @@
 use crate::shared_bytes::{SharedBytes, UniqueBytes};
 use crate::value::{Table, Value};
 
+/// The most that a client can make a message's properties, which routing and conversion may decode.
+pub const MAX_PROPERTIES_BYTES: usize = 1 << 20;
+
 const HEAD_BYTES: usize = 28;
 const PERSISTENT: u8 = 1;
 const DEAD_LETTERED: u8 = 2;

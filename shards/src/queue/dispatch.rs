@@ -11,7 +11,7 @@ use super::entry::{Entry, Logged};
 use super::errand::{Errand, Fate};
 use super::{Queue, STEP_MESSAGES};
 use crate::command::{Outcome, Reply, Subscription};
-use crate::message::{Envelope, Message};
+use crate::message::{Envelope, MAX_PROPERTIES_BYTES, Message};
 use crate::topology::Retry;
 use crate::value::Table;
 
@@ -102,7 +102,7 @@ impl Queue {
         }
     }
 
-    /// Like [`Self::conclude`], once the message has gained these headers.
+    /// Like [`Self::conclude`], once the message has gained these headers, if it has room for them.
     pub(super) fn annotate(
         &mut self,
         mut entry: Entry,
@@ -118,6 +118,12 @@ impl Queue {
         let others = cx.services.codec.headers(&old.envelope()).0.into_iter();
         headers.0.extend(others.filter(|(name, _)| !replaced.contains(&**name)));
         let properties = &cx.services.codec.rewrite(&old.envelope(), &headers, true);
+        if properties.len() > MAX_PROPERTIES_BYTES.max(old.envelope().properties.len()) {
+            let queue = &cx.definition.name;
+            tracing::warn!(?queue, "leaving out annotations: a message's properties are at 1 MiB");
+            cx.page_in(&mut entry, old);
+            return self.conclude(entry, outcome, cx);
+        }
         cx.page_in(
             &mut entry,
             Message::new(&Envelope { properties, ..old.envelope() }, old.body()),

@@ -5,6 +5,8 @@ use super::{Fields, code, descriptor};
 pub const MAX_DEPTH: usize = 64;
 /// The elements of an array can take no bytes at all, so its size does not bound its count.
 const MAX_EMPTY_ELEMENTS: usize = 16;
+/// In all its arrays together, a value may have one such element for each of its bytes, or this many.
+const FREE_EMPTY_ELEMENTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
@@ -22,6 +24,8 @@ pub enum Malformed {
     TooDeep,
     #[error("an array has more than {MAX_EMPTY_ELEMENTS} elements that take no bytes")]
     EmptyElements,
+    #[error("a value's arrays have more elements that take no bytes than the value has bytes")]
+    EmptyElementsInAll,
     #[error("a mandatory field is missing")]
     Missing,
     #[error("a frame, a section or a terminus is of a kind that is not expected here")]
@@ -108,6 +112,10 @@ fn described_size(bytes: &[u8]) -> Result<usize> {
         }
     }
     Ok(bytes.len() - reader.0.len())
+}
+
+fn takes_no_bytes(code: u8) -> bool {
+    code >> 4 == 0x4
 }
 
 /// One encoded value: its format code, and what follows its size.
@@ -272,7 +280,7 @@ impl<'a> Item<'a> {
             elements.reader.item()?;
             code = elements.reader.octet()?;
         }
-        if code >> 4 == 0x4 && elements.remaining > MAX_EMPTY_ELEMENTS {
+        if takes_no_bytes(code) && elements.remaining > MAX_EMPTY_ELEMENTS {
             return Err(Malformed::EmptyElements);
         }
         Ok(Fields { shared_code: Some(code), ..elements })
@@ -286,17 +294,23 @@ impl<'a> Item<'a> {
 
     /// Checks the value and all within it.
     pub fn check(self) -> Result<()> {
-        self.check_at(0)
+        self.check_at(0, &mut self.bytes.len().max(FREE_EMPTY_ELEMENTS))
     }
 
-    fn check_at(self, depth: usize) -> Result<()> {
+    fn check_at(self, depth: usize, empty_elements_left: &mut usize) -> Result<()> {
         let mut inner = match self.code {
             code::DESCRIBED => {
                 Fields { reader: Reader(self.bytes), remaining: 2, shared_code: None }
             }
             code::MAP_8 | code::MAP_32 => self.map()?,
-            code::LIST_0 | code::LIST_8 | code::LIST_32 | code::ARRAY_8 | code::ARRAY_32 => {
-                self.elements()?
+            code::LIST_0 | code::LIST_8 | code::LIST_32 => self.list()?,
+            code::ARRAY_8 | code::ARRAY_32 => {
+                let elements = self.elements()?;
+                if elements.shared_code.is_some_and(takes_no_bytes) {
+                    *empty_elements_left = (empty_elements_left.checked_sub(elements.remaining))
+                        .ok_or(Malformed::EmptyElementsInAll)?;
+                }
+                elements
             }
             code => return self.scalar().map(drop).map_err(|_| Malformed::Code(code)),
         };
@@ -306,7 +320,7 @@ impl<'a> Item<'a> {
         for item in &mut inner {
             match item? {
                 Item { code: code::NULL | code::STRING_8 | code::SYMBOL_8, .. } => {}
-                item => item.check_at(depth + 1)?,
+                item => item.check_at(depth + 1, empty_elements_left)?,
             }
         }
         if inner.reader.0.is_empty() { Ok(()) } else { Err(Malformed::TrailingBytes) }

@@ -12,12 +12,10 @@ use crate::amqp10::codec::performative::{
 use crate::amqp10::codec::{Null, descriptor};
 use crate::amqp10::convert::annotations_as_headers;
 use crate::amqp10::fault::{Condition, Fault, Result};
-use crate::amqp10::link::{Annotations, Link};
+use crate::amqp10::link::{Annotations, Link, check_answer_fits};
 use crate::amqp10::session::{LinkKey, Session, State, Unacked};
 use crate::connection::{BATCH_BYTES, FRAME_MAX, Input, Scope};
 
-/// What is added to an attach that we repeat.
-const ATTACH_ANSWER_BYTES: usize = 200;
 /// How much one disposition may add to all of its messages together.
 const MAX_ANNOTATED_BYTES: usize = 16 << 20;
 
@@ -90,13 +88,10 @@ impl Amqp10 {
             Performative::Transfer(transfer) => self.transfer(channel, transfer, input, scope),
             Performative::Disposition(disposition) => self.settle(channel, disposition, scope),
             Performative::Flow(flow) => self.flow(channel, &flow, scope),
-            Performative::Attach(body)
-                if body.len() + ATTACH_ANSWER_BYTES > scope.peer.frame_max as usize =>
-            {
-                return Err(Condition::FrameSizeTooSmall
-                    .because("the answer to an attach would not fit a frame"));
+            Performative::Attach(body) => {
+                check_answer_fits(body.len(), scope.peer)?;
+                self.attach(channel, &Attach::parse(body)?, body, scope)
             }
-            Performative::Attach(body) => self.attach(channel, &Attach::parse(body)?, body, scope),
             Performative::Detach { handle, closed } => {
                 // Some clients answer a refusal twice, which harms nothing.
                 self.for_links(

@@ -12,7 +12,7 @@ use leveret_shards::message::{Envelope, Format, PropertiesCodec, Property};
 use leveret_shards::value::{Table, Value};
 
 pub(super) use self::headers::{COPIES, annotations_as_headers};
-pub(super) use self::to_amqp10::Lead;
+pub use self::to_amqp10::Lead;
 pub use self::to_amqp091::to_amqp091;
 use super::codec::sections::{Field, Sections};
 use crate::amqp091::BasicProperties;

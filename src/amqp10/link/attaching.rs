@@ -12,8 +12,10 @@ use crate::amqp10::address::{self, Kind, MANAGEMENT, Source, Target};
 use crate::amqp10::codec::performative::{Attach, SETTLED, Terminus};
 use crate::amqp10::codec::{Array, Composite, Encode, Item, Map, Null, Symbol, code, descriptor};
 use crate::amqp10::fault::{Condition, Result};
-use crate::connection::Window;
+use crate::connection::{Peer, Window};
 
+/// What an answer adds to the bytes that it repeats.
+const ANSWER_BYTES: usize = 200;
 const HONOURED_CAPABILITIES: [&str; 6] =
     ["queue", "topic", "temporary-queue", "temporary-topic", "shared", "global"];
 const OUTCOMES: [&str; 4] =
@@ -189,6 +191,8 @@ impl Attaching {
                 Condition::NotFound
                     .because(format_args!("no durable subscription '{}'", attach.name))
             })?;
+        // The subscription may have been made over a connection with larger frames.
+        check_answer_fits(self.body.len() + address.len(), cx.scope.peer)?;
         self.provision = Some(Provision::subscription(name, true, address, pattern, no_local));
         (self.address, self.is_durable) = (Some(address.into()), true);
         Ok(())
@@ -228,6 +232,14 @@ impl Attaching {
         ];
         send_attach(attach, &Composite(descriptor::SOURCE, &[&common[..], &own].concat()), cx);
     }
+}
+
+pub fn check_answer_fits(repeated_bytes: usize, peer: &Peer) -> Result {
+    if repeated_bytes + ANSWER_BYTES > peer.frame_max as usize {
+        let cause = "the answer to an attach would not fit a frame";
+        return Err(Condition::FrameSizeTooSmall.because(cause));
+    }
+    Ok(())
 }
 
 /// The end of the link that is ours.

@@ -20,6 +20,7 @@ use leveret_shards::message::Message;
 use leveret_shards::topology::{QueueEntry, Request};
 
 use self::attaching::Attaching;
+pub use self::attaching::check_answer_fits;
 use self::inbound::{Inbound, Parked};
 use self::management::Call;
 pub use self::outbound::Annotations;

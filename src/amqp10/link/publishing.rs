@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leveret_shards::message::{Envelope, Format, Message};
+use leveret_shards::message::{Envelope, Format, MAX_PROPERTIES_BYTES, Message};
 use leveret_shards::publisher::Publisher;
 use leveret_shards::shard::Route;
 use leveret_shards::topology::QueueEntry;
@@ -16,8 +16,6 @@ use crate::amqp10::codec::sections::{Field, Header, Sections, check_body};
 use crate::amqp10::convert::COPIES;
 use crate::amqp10::fault::{Condition, Result};
 
-/// For the sections before the body, which routing and conversion may have to decode.
-const MAX_LEAD_BYTES: usize = 1 << 20;
 /// Ten years, as for a time to live.
 const MAX_DELAY_MS: u64 = 315_360_000_000;
 
@@ -37,7 +35,7 @@ impl<'a> Published<'a> {
         let sections = Sections::parse(payload)?;
         let (properties, body) = payload.split_at(sections.body_offset);
         check_body(body)?;
-        if properties.len() > MAX_LEAD_BYTES {
+        if properties.len() > MAX_PROPERTIES_BYTES {
             let cause = "the sections before a message's body may have at most 1 MiB";
             return Err(Condition::MessageSizeExceeded.because(cause));
         }
