@@ -9,7 +9,8 @@ mod data_dir;
 mod disk;
 mod error;
 mod files;
-mod format;
+#[doc(hidden)]
+pub mod format;
 mod job;
 mod log;
 mod read;

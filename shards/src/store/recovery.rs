@@ -110,6 +110,9 @@ impl Loaded {
     /// Replays one segment, and gives the start of the next.
     fn replay(&mut self, folder: &Folder, mut at: Address) -> Result<Option<Address>, StoreError> {
         let mut scanner = Scanner::open(folder, at.segment)?;
+        if self.catalog.segments.contains_key(&at.segment) {
+            return Err(scanner.file.damaged(at.offset, Fault::Unreachable));
+        }
         let mut promised_bytes = at.offset + BLOCK_BYTES;
         let mut flaw = None;
         while let Some(header) = scanner.header(at.offset)? {

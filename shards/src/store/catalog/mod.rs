@@ -116,11 +116,13 @@ impl Catalog {
         id
     }
 
-    /// Adds a lane from a checkpoint, or gives `None` if it names an unknown segment.
+    /// Adds a lane from a checkpoint, or gives `None` if it comes twice, or names a segment that is
+    /// unknown or that it has named before.
     pub fn restore(&mut self, mut lane: Lane) -> Option<()> {
-        let id = lane.id;
+        let id = self.lane(lane.id).is_none().then_some(lane.id)?;
         for extent in &lane.extents {
-            let segment = self.segments.get_mut(&extent.segment)?;
+            let segment = self.segments.get_mut(&extent.segment);
+            let segment = segment.filter(|segment| segment.lanes.last() != Some(&id))?;
             segment.lanes.push(id);
             segment.extent_count += 1;
         }

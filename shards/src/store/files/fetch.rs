@@ -51,6 +51,7 @@ impl<'a> Fetcher<'a> {
         while let Some(&Pick { segment, .. }) = picks.first() {
             let Group { pick_count, spans, access } = next_group(picks);
             let file = reopen(&mut self.open, self.folder, segment, access)?;
+            spans.iter().try_for_each(|span| file.check_reach(span))?;
             let buffer = self.buffer.sized(spans.iter().map(size).sum());
             match spans.as_slice() {
                 [span] => file.read_at(buffer, span.start)?,
@@ -122,7 +123,8 @@ fn next_span(picks: &[Pick]) -> (usize, Range<u64>, u64) {
         if !(is_same_message || is_near && size(&span) < PIECE_BYTES) {
             break;
         }
-        (count, wanted_bytes, span.end) = (count + 1, wanted_bytes + size(&next), next.end);
+        (count, wanted_bytes) = (count + 1, wanted_bytes + size(&next));
+        span.end = span.end.max(next.end);
     }
     (count, span, wanted_bytes)
 }

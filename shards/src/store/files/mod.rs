@@ -217,8 +217,18 @@ impl File {
         }
     }
 
+    /// Keeps a damaged length from deciding a large allocation.
+    fn check_reach(&self, span: &Range<u64>) -> Result<(), StoreError> {
+        if span.end - span.start <= 2 * PIECE_BYTES {
+            return Ok(());
+        }
+        let size = self.size()?;
+        if span.end > size { Err(self.damaged(size, Fault::Truncated)) } else { Ok(()) }
+    }
+
     /// For a file opened with [`Access::Read`], like the two that follow.
     pub fn read(&self, span: Range<u64>) -> Result<Vec<u8>, StoreError> {
+        self.check_reach(&span)?;
         let mut bytes = vec![0; (span.end - span.start) as usize];
         self.read_at(&mut bytes, span.start)?;
         Ok(bytes)

@@ -3,8 +3,8 @@
 use super::SegmentId;
 use super::index::{put_postings, take_postings};
 use super::varint::{Reader, put, put_all, put_lane};
-use crate::store::Tally;
 use crate::store::catalog::{Catalog, Extent, Lane, Segment};
+use crate::store::{BLOCK_BYTES, Tally};
 
 /// A place in the log's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,15 +63,15 @@ fn encode_lane(out: &mut Vec<u8>, lane: &Lane) {
 
 pub fn decode(bytes: &[u8]) -> Option<Checkpoint> {
     let reader = &mut Reader(bytes);
-    let position = reader.number()?;
-    let tail = Address { segment: reader.number()?, offset: reader.number()? };
+    let position = reader.amount()?;
+    let tail = Address { segment: reader.amount()?, offset: reader.amount()? };
     let mut catalog = Catalog::default();
-    catalog.next_segment = reader.number()?;
+    catalog.next_segment = reader.amount()?;
     for _ in 0..reader.number()? {
-        let id = reader.number()?;
-        let mut segment = Segment::new(reader.number()?);
-        segment.size_bytes = Some(reader.number()?).filter(|&size| size != 0);
-        (segment.usage.bytes, segment.usage.places) = (reader.number()?, reader.number()?);
+        let id = reader.amount()?;
+        let mut segment = Segment::new(reader.amount()?);
+        segment.size_bytes = Some(reader.amount()?).filter(|&size| size != 0);
+        (segment.usage.bytes, segment.usage.places) = (reader.amount()?, reader.amount()?);
         segment.stale_since_ms = (reader.number()? != 0).then_some(0);
         segment.is_inherited = true;
         catalog.segments.insert(id, segment);
@@ -79,12 +79,18 @@ pub fn decode(bytes: &[u8]) -> Option<Checkpoint> {
     while !reader.is_empty() {
         catalog.restore(decode_lane(reader)?)?;
     }
-    Some(Checkpoint { catalog, position, tail: (tail.segment != 0).then_some(tail) })
+    let tail = (tail.segment != 0).then_some(tail);
+    // Recent postings lie in the segment of the tail.
+    let is_sound = match tail {
+        Some(tail) => tail.offset.is_multiple_of(BLOCK_BYTES),
+        None => catalog.lanes().all(|lane| lane.recent.is_empty()),
+    };
+    is_sound.then_some(Checkpoint { catalog, position, tail })
 }
 
 fn decode_lane(reader: &mut Reader) -> Option<Lane> {
     let mut lane = Lane::new(reader.lane()?);
-    lane.tally = Tally { count: reader.number()?, body_bytes: reader.number()? };
+    lane.tally = Tally { count: reader.amount()?, body_bytes: reader.amount()? };
     (lane.next_key, lane.delivered_below) = (reader.number()?, reader.number()?);
     for _ in 0..reader.number()? {
         let (segment, start) = (reader.number()?, reader.number()?);

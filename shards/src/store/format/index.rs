@@ -45,6 +45,7 @@ pub type Postings = Vec<(LaneId, Vec<Posting>)>;
 pub struct Table {
     entries: Vec<u8>,
     data_offset: u64,
+    data_bytes: u64,
 }
 
 pub struct Page {
@@ -70,12 +71,12 @@ pub fn take_postings(reader: &mut Reader) -> Option<Vec<Posting>> {
     let mut postings = Vec::with_capacity(count.min(reader.0.len()));
     let (mut key, mut end) = (0u64, 0u64);
     for _ in 0..count {
-        key = key.checked_add(reader.number()?)?;
+        key = key.checked_add(reader.number()?).filter(|key| *key < u64::MAX)?;
         let (jump, size) = (reader.number()?, reader.number()?);
         let offset = end.wrapping_add((jump >> 1) ^ (jump & 1).wrapping_neg());
-        let bytes = (size >> 1).try_into().ok()?;
-        end = offset.checked_add(size >> 1)?;
-        postings.push(Posting { key, offset, bytes, durable: size & 1 != 0 });
+        let location = Location::checked(offset, size >> 1)?;
+        end = location.span().end;
+        postings.push(Posting::new(key, size & 1 != 0, location));
     }
     Some(postings)
 }
@@ -110,7 +111,7 @@ pub fn encode(lanes: &Postings) -> (Vec<u8>, Vec<u8>) {
 impl Table {
     /// `entries` is the control section of `seal`, and is verified.
     pub fn new(seal: &Header, entries: Vec<u8>) -> Self {
-        Self { entries, data_offset: seal.data_offset() }
+        Self { entries, data_offset: seal.data_offset(), data_bytes: seal.data_bytes }
     }
 
     pub fn page(&self, number: usize) -> Option<Page> {
@@ -124,9 +125,11 @@ impl Table {
 
     fn decode(&self, entry: &[u8; TABLE_ENTRY_BYTES]) -> Page {
         let word = |at: usize| u64::from_le_bytes(entry.as_chunks().0[at]);
+        // A page that is said to lie outside the data then fails its checksum.
+        let end = word(4).min(self.data_bytes);
         Page {
             first: (LaneId { queue: QueueId(word(0)), lane: word(1) as u16 }, word(2)),
-            span: self.data_offset + word(3)..self.data_offset + word(4),
+            span: self.data_offset + word(3).min(end)..self.data_offset + end,
             checksum: word(5),
         }
     }

@@ -16,6 +16,9 @@ use super::{BLOCK_BYTES, FORMAT};
 pub const HEADER_BYTES: u64 = 88;
 /// The checksum in front of each message.
 pub const CHECKSUM_BYTES: u64 = 4;
+/// No size, offset, position or total comes near this. Decoding refuses any that does, so that
+/// sums of them cannot overflow even if a checksum has let damage through.
+pub const MAX_AMOUNT: u64 = 1 << 56;
 const MAGIC: [u8; 3] = *b"LVR";
 
 /// Segments count from one, in the order in which they were planned.
@@ -135,6 +138,9 @@ impl Header {
         let word = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]);
         let is_ours = bytes[..3] == MAGIC && bytes[4..8] == FORMAT.to_le_bytes();
         if !is_ours || word(10) != checksum(&bytes[..80]) {
+            return None;
+        }
+        if (2..=8).any(|at| word(at) > MAX_AMOUNT) {
             return None;
         }
         let kind = match (bytes[3], word(6)) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::varint::{Reader, put, put_all, put_lane};
-use super::{CHECKSUM_BYTES, Header};
+use super::{CHECKSUM_BYTES, Header, MAX_AMOUNT};
 use crate::ids::QueueId;
 use crate::message::Message;
 use crate::store::{LaneId, Place, Tally};
@@ -29,6 +29,13 @@ impl Location {
     pub fn of(message: &Message, offset: u64) -> Self {
         let bytes = message.as_bytes().len() as u64 + CHECKSUM_BYTES;
         Self { offset, bytes: bytes.try_into().expect("a message is smaller than 4 GiB") }
+    }
+
+    /// `None` if no message can lie there.
+    #[inline]
+    pub fn checked(offset: u64, bytes: u64) -> Option<Self> {
+        let is_possible = offset <= MAX_AMOUNT && bytes > CHECKSUM_BYTES;
+        is_possible.then_some(Self { offset, bytes: bytes.try_into().ok()? })
     }
 
     #[inline]
@@ -113,12 +120,11 @@ pub fn decode(header: &Header, control: &[u8]) -> Option<Vec<Record>> {
 
 fn decode_append(reader: &mut Reader, offset: &mut u64) -> Option<Record> {
     let body_bytes = reader.number()?;
-    let bytes = body_bytes.checked_add(reader.number()?)?.try_into().ok()?;
-    let location = Location { offset: *offset, bytes };
+    let location = Location::checked(*offset, body_bytes.checked_add(reader.number()?)?)?;
     *offset = location.span().end;
     let mut places = SmallVec::new();
     for _ in 0..reader.number()? {
-        let (lane, key) = (reader.lane()?, reader.number()?);
+        let (lane, key) = (reader.lane()?, reader.number().filter(|key| *key < u64::MAX)?);
         places.push(Place { lane, key, durable: reader.number()? != 0 });
     }
     Some(Record::Append { location, body_bytes, places })

@@ -1,5 +1,6 @@
 //! Numbers in LEB128: seven bits a byte, the lowest first.
 
+use super::MAX_AMOUNT;
 use crate::ids::QueueId;
 use crate::store::LaneId;
 
@@ -43,6 +44,10 @@ impl Reader<'_> {
             }
             shift += 7;
         }
+    }
+
+    pub fn amount(&mut self) -> Option<u64> {
+        self.number().filter(|amount| *amount <= MAX_AMOUNT)
     }
 
     #[inline]
