@@ -41,7 +41,7 @@ impl Case {
         let mut broker = Broker::open(shard + 1)?;
         let mut clients = self.connect(&mut broker, shard)?;
         self.pass(&mut broker, &mut clients, 0..WARM_UP_MESSAGES)?;
-        broker.is_counted = true;
+        broker.begin_counting();
         self.pass(&mut broker, &mut clients, WARM_UP_MESSAGES..WARM_UP_MESSAGES + MEASURED_MESSAGES)
     }
 

@@ -5,6 +5,8 @@
 mod broker;
 mod cases;
 mod client;
+#[path = "../../fuzz/src/driver.rs"]
+mod driver;
 #[expect(dead_code, reason = "the rest is for leveret-bench")]
 #[path = "../../bench/src/amqp091/frame.rs"]
 mod frame091;
