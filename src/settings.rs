@@ -44,6 +44,8 @@ pub struct Settings {
     pub handshake_timeout: Duration,
     /// Whether a connection moves to the shard of its queues.
     pub move_connections: bool,
+    /// Whether a shard stays awake for an answer that is about to come.
+    pub busy_poll: bool,
     pub bare_address: BareAddress,
     pub product: Product,
     pub log_level: LogLevel,
@@ -115,6 +117,10 @@ pub struct Options {
     #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
     move_connections: bool,
 
+    /// Poll for the answers of clients that give them within microseconds, instead of sleeping
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
+    busy_poll: bool,
+
     /// What an AMQP 1.0 address such as orders.created names, unless the client says
     #[arg(long, value_name = "KIND", default_value = "queue", ignore_case = true)]
     bare_address: BareAddress,
@@ -176,6 +182,7 @@ impl Options {
             heartbeat_seconds: self.heartbeat,
             handshake_timeout: self.handshake_timeout,
             move_connections: self.move_connections,
+            busy_poll: self.busy_poll,
             bare_address: self.bare_address,
             product: self.advertise,
             log_level: self.log_level,

@@ -151,6 +151,11 @@ impl Connection {
         self.peer.id
     }
 
+    /// How many messages the client has published so far.
+    pub fn published(&self) -> u64 {
+        self.peer.published
+    }
+
     pub fn affinity(&mut self) -> &mut Affinity {
         &mut self.peer.affinity
     }

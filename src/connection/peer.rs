@@ -85,6 +85,7 @@ pub struct Peer {
     pub consumers: usize,
     /// Consumers whose windows are to be refilled once the socket has taken their deliveries.
     pub(super) refills: Vec<(u16, ConsumerSlot)>,
+    pub(super) published: u64,
     pub affinity: Affinity,
     pub input: Input,
     pub(super) errand: Option<Errand>,
@@ -121,6 +122,7 @@ impl Peer {
             owns_queues: false,
             consumers: 0,
             refills: Vec::new(),
+            published: 0,
             affinity: Affinity::default(),
             input: Input::Handshake,
             errand: None,
@@ -222,6 +224,7 @@ impl Scope<'_> {
     /// Sends what the publisher has staged. It counts against the connection until it is taken.
     #[inline]
     pub fn flush(&mut self, publisher: &mut Publisher) {
+        self.peer.published += publisher.staged_count();
         let (from, affinity) = (self.address(), &mut self.peer.affinity);
         self.peer.flying_bytes += self.shard.staged_bytes();
         self.shard.flush(publisher, from, |to, count| affinity.observe(to, count));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::{io, mem, process};
+use std::{io, mem, process, thread};
 
 use foldhash::HashMap;
 use futures_lite::StreamExt;
@@ -28,6 +28,7 @@ use super::placement::Meter;
 use super::readiness::Readiness;
 use super::remote::{Job, Sessions, Visit};
 use super::socket::{self, Client, Socket};
+use super::trickle::REST;
 use crate::amqp10::Amqp10;
 use crate::amqp091::Amqp091;
 use crate::connection::{self, Connection, Disposition, Limits, Protocol};
@@ -52,6 +53,8 @@ const TICK: Duration = Duration::from_millis(10);
 const BREATHER: Duration = Duration::from_nanos(300);
 /// A breather costs several system calls, so a busy shard takes turns for this long first.
 const STINT: Duration = Duration::from_micros(100);
+/// How long a shard polls for a sync that a prompt client waits for.
+const SYNC_POLL: Duration = Duration::from_micros(400);
 
 /// Rare requests to a shard.
 pub enum Control {
@@ -86,9 +89,15 @@ pub struct EventLoop {
     sessions: Sessions,
     to_read: VecDeque<usize>,
     to_attend: Vec<usize>,
+    /// Sockets that are not read for a moment, with its end.
+    resting: VecDeque<(Instant, usize)>,
     /// Every socket is read into this one buffer, and TLS records are made in it.
     buffer: Box<[u8]>,
     last_id: u64,
+    /// When this turn began, and whether it has done more than poll.
+    now: Instant,
+    has_worked: bool,
+    poll_for_sync_until: Instant,
     next_sweep: Instant,
     meter: Meter,
 }
@@ -121,7 +130,11 @@ impl EventLoop {
             sessions: Sessions::default(),
             to_read: VecDeque::new(),
             to_attend: Vec::new(),
+            resting: VecDeque::new(),
             buffer: vec![0; READ_BYTES].into(),
+            now: Instant::now(),
+            has_worked: false,
+            poll_for_sync_until: Instant::now(),
             next_sweep: Instant::now(),
             meter: Meter::new(),
         };
@@ -157,6 +170,7 @@ impl EventLoop {
             self.shard.complete(log, done);
         }
         self.shard.poll_logs().unwrap_or_else(|error| fatal(&error));
+        (self.now, self.has_worked) = (began, self.shard.idle_ms() == 0);
         while let Ok(control) = self.inbox.try_recv() {
             self.obey(control);
         }
@@ -176,16 +190,24 @@ impl EventLoop {
             self.attend_sockets();
         }
         self.hand_over();
+        let only_polls = !self.has_worked && self.idle_time().is_zero();
+        if only_polls {
+            // The client, or the thread that syncs, may be waiting for this very core.
+            thread::yield_now();
+        }
         let ended = Instant::now();
-        self.meter.record_turn(began, ended, self.shard.id(), &self.shared.loads);
+        let busy = if only_polls { Duration::ZERO } else { ended - began };
+        self.meter.record_turn(busy, ended, self.shard.id(), &self.shared.loads);
         ended
     }
 
     fn idle_time(&self) -> Duration {
         let is_busy = !self.to_read.is_empty()
             || !self.to_attend.is_empty()
+            || self.now < self.poll_for_sync_until && self.shard.awaits_disk()
             || self.acceptor.as_ref().is_some_and(|acceptor| acceptor.is_ready);
-        Duration::from_millis(if is_busy { 0 } else { self.shard.idle_ms() })
+        let idle = Duration::from_millis(if is_busy { 0 } else { self.shard.idle_ms() });
+        self.resting.front().map_or(idle, |(end, _)| idle.min(*end - self.now))
     }
 
     fn has_stopped(&mut self) -> bool {
@@ -203,6 +225,7 @@ impl EventLoop {
     }
 
     fn obey(&mut self, control: Control) {
+        self.has_worked = true;
         match control {
             Control::Admit(fd, greeted) => self.admit(socket::stream_of(fd), *greeted),
             Control::Adopt(fd, mut client) => {
@@ -211,7 +234,7 @@ impl EventLoop {
                 if self.is_stopping {
                     client.connection.stop(&mut self.shard);
                 }
-                self.add(|waker| Socket::new(socket::stream_of(fd), client, waker));
+                self.add(socket::stream_of(fd), client);
             }
             // Once the shard has begun to wind down, nothing may give it new work.
             Control::Visit(_) if self.is_stopping => {}
@@ -263,12 +286,12 @@ impl EventLoop {
             Connection::new(ConnectionId(self.last_id), ends.client, limits, protocol_for);
         let (session, facts) = tls.unzip();
         connection.set_transport(ends.local, facts);
-        self.add(|waker| Socket::new(stream, Client::new(connection, session, plaintext), waker));
+        self.add(stream, Client::new(connection, session, plaintext));
     }
 
-    fn add(&mut self, socket: impl FnOnce(std::task::Waker) -> Socket) {
+    fn add(&mut self, stream: TcpStream, client: Box<Client>) {
         let slot = self.sockets.vacant_key();
-        let socket = socket(self.readiness.waker(slot));
+        let socket = Socket::new(stream, client, self.readiness.waker(slot), self.shared.busy_poll);
         self.slots.insert(socket.client.connection.id(), slot);
         self.sockets.insert(socket);
         self.attend_later(slot);
@@ -278,6 +301,9 @@ impl EventLoop {
     fn note_woken(&mut self) {
         let mut woken = mem::take(&mut self.woken);
         self.readiness.take(&mut woken);
+        while let Some((_, slot)) = self.resting.pop_front_if(|(end, _)| *end <= self.now) {
+            woken.push(slot);
+        }
         for slot in woken.drain(..) {
             if let Some(socket) = self.sockets.get_mut(slot) {
                 socket.wake();
@@ -296,7 +322,15 @@ impl EventLoop {
             let Some(slot) = self.to_read.pop_front_if(|_| turn_bytes < TURN_BYTES) else { break };
             let Some(socket) = self.sockets.get_mut(slot) else { continue };
             socket.is_listed_to_read = false;
-            let bytes = socket.read(&mut self.buffer, &mut self.shard);
+            let bytes = socket.read(&mut self.buffer, self.now, &mut self.shard);
+            if bytes > 0 {
+                self.has_worked = true;
+                if socket.is_resting {
+                    self.resting.push_back((self.now + REST, slot));
+                } else if socket.is_prompt() {
+                    self.poll_for_sync_until = self.now + SYNC_POLL;
+                }
+            }
             (turn_bytes, unwritten_bytes) = (turn_bytes + bytes, unwritten_bytes + bytes);
             self.attend_later(slot);
             self.pass_events();
@@ -333,7 +367,8 @@ impl EventLoop {
         socket.is_listed_to_attend = false;
         socket.poll_login(&mut self.shard);
         if socket.can_write() {
-            socket.write(&mut self.buffer, &mut self.shard);
+            socket.write(&mut self.buffer, self.now, &mut self.shard);
+            self.has_worked = true;
         }
         let Client { connection, residence, .. } = &mut *socket.client;
         let (here, now_ms) = (self.shard.id(), self.shard.now_ms());

@@ -4,10 +4,12 @@ mod acceptor;
 mod event_loop;
 mod greeter;
 mod placement;
+mod promptness;
 mod readiness;
 mod remote;
 mod secure;
 mod socket;
+mod trickle;
 
 use std::io;
 use std::sync::Arc;
@@ -72,6 +74,7 @@ struct Shared {
     clock: Clock,
     limits: Limits,
     move_connections: bool,
+    busy_poll: bool,
     loads: Loads,
     /// On all shards together, and between them.
     connections: AtomicUsize,
@@ -122,6 +125,7 @@ impl Server {
             clock,
             limits: limits(settings, access),
             move_connections: settings.move_connections,
+            busy_poll: settings.busy_poll,
             loads: Loads::new(listeners.len()),
             connections: AtomicUsize::new(0),
             doorbells,

@@ -57,8 +57,8 @@ impl Meter {
         Self { since: Instant::now(), busy: Duration::ZERO }
     }
 
-    pub fn record_turn(&mut self, began: Instant, now: Instant, shard: ShardId, loads: &Loads) {
-        self.busy += now - began;
+    pub fn record_turn(&mut self, busy: Duration, now: Instant, shard: ShardId, loads: &Loads) {
+        self.busy += busy;
         if now - self.since >= METER_PERIOD {
             let percent = self.busy.div_duration_f32(now - self.since) * 100.0;
             let load = &loads.0[shard.index()];

@@ -21,7 +21,7 @@ pub fn receive(
     session: &mut Session,
     connection: &Connection,
     room: &mut [u8],
-    waker: &Waker,
+    waker: Option<&Waker>,
 ) -> Poll<io::Result<usize>> {
     loop {
         match ready!(session.receive(room, |room| socket::receive(stream, room, waker))) {

@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
@@ -15,7 +16,9 @@ use smallvec::SmallVec;
 use socket2::SockRef;
 
 use super::placement::Residence;
+use super::promptness::Promptness;
 use super::secure;
+use super::trickle::Trickle;
 use crate::connection::Connection;
 use crate::tls::Session;
 
@@ -53,17 +56,22 @@ pub struct Socket {
     stream: Option<TcpStream>,
     pub client: Box<Client>,
     waker: Waker,
-    /// Each is false while its waker is registered.
+    /// Each is false only while its waker is registered.
     may_read: bool,
     may_write: bool,
     is_shut_down: bool,
+    /// `None` if the shard never polls for answers.
+    promptness: Option<Promptness>,
+    trickle: Trickle,
+    /// Whether it is not read until it is woken, though no waker is registered.
+    pub is_resting: bool,
     /// Whether it is on the loop's list of sockets to read, and to attend to.
     pub is_listed_to_read: bool,
     pub is_listed_to_attend: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, client: Box<Client>, waker: Waker) -> Self {
+    pub fn new(stream: TcpStream, client: Box<Client>, waker: Waker, busy_poll: bool) -> Self {
         Self {
             stream: Some(stream),
             client,
@@ -71,6 +79,9 @@ impl Socket {
             may_read: true,
             may_write: true,
             is_shut_down: false,
+            promptness: busy_poll.then(Promptness::default),
+            trickle: Trickle::default(),
+            is_resting: false,
             is_listed_to_read: false,
             is_listed_to_attend: false,
         }
@@ -82,7 +93,11 @@ impl Socket {
     }
 
     pub fn wake(&mut self) {
-        (self.may_read, self.may_write) = (true, true);
+        (self.may_read, self.may_write, self.is_resting) = (true, true, false);
+    }
+
+    pub fn is_prompt(&self) -> bool {
+        self.promptness.as_ref().is_some_and(Promptness::is_prompt)
     }
 
     pub fn poll_login(&mut self, shard: &mut Shard) {
@@ -90,7 +105,8 @@ impl Socket {
     }
 
     pub fn can_read(&self) -> bool {
-        (self.may_read || self.client.has_deferred) && self.client.connection.wants_input()
+        (self.may_read && !self.is_resting || self.client.has_deferred)
+            && self.client.connection.wants_input()
     }
 
     pub fn can_write(&mut self) -> bool {
@@ -98,7 +114,7 @@ impl Socket {
     }
 
     /// Reads once into the shard's buffer, and feeds the connection. Returns how much it fed.
-    pub fn read(&mut self, buffer: &mut [u8], shard: &mut Shard) -> usize {
+    pub fn read(&mut self, buffer: &mut [u8], now: Instant, shard: &mut Shard) -> usize {
         let Some(stream) = self.stream.as_mut().filter(|_| self.client.connection.wants_input())
         else {
             return 0;
@@ -107,13 +123,15 @@ impl Socket {
         buffer[..filled].copy_from_slice(&self.client.leftover);
         if !self.client.has_deferred {
             let (Client { connection, tls, .. }, room) = (&mut *self.client, &mut buffer[filled..]);
+            let polls = self.promptness.as_ref().is_some_and(|it| it.expects_answer(now));
+            let waker = (!polls).then_some(&self.waker);
             let received = match tls {
-                None => receive(stream, room, &self.waker),
-                Some(tls) => secure::receive(stream, tls, connection, room, &self.waker),
+                None => receive(stream, room, waker),
+                Some(tls) => secure::receive(stream, tls, connection, room, waker),
             };
             match received {
                 Poll::Pending => {
-                    self.may_read = false;
+                    self.may_read = polls;
                     return 0;
                 }
                 Poll::Ready(Ok(0) | Err(_)) => {
@@ -123,16 +141,21 @@ impl Socket {
                 }
                 Poll::Ready(Ok(count)) => filled += count,
             }
+            self.promptness.iter_mut().for_each(|it| it.note_read(now));
         }
         shard.refresh_topology();
-        let mut input = &buffer[..filled];
+        let (mut input, before) = (&buffer[..filled], self.client.connection.published());
         self.client.has_deferred = !self.client.connection.receive(&mut input, shard);
         self.client.leftover = input.to_vec();
+        let published = (self.client.connection.published() - before) as u32;
+        self.is_resting = self.trickle.note_read(now, filled, published);
         filled
     }
 
     /// Writes once. TLS works in the shard's buffer.
-    pub fn write(&mut self, buffer: &mut [u8], shard: &mut Shard) {
+    pub fn write(&mut self, buffer: &mut [u8], now: Instant, shard: &mut Shard) {
+        self.promptness.iter_mut().for_each(|it| it.note_write(now));
+        self.may_read |= self.is_prompt();
         let Some(stream) = &mut self.stream else { return };
         let Client { connection, tls, .. } = &mut *self.client;
         if let Some(tls) = tls {
@@ -207,10 +230,17 @@ pub fn stream_of(fd: OwnedFd) -> TcpStream {
 }
 
 /// glommio's own read starts to poll the socket after each short read. Then every write of a
-/// busy client costs an interrupt, so it is asked only once the socket is dry.
-pub fn receive(stream: &mut TcpStream, room: &mut [u8], waker: &Waker) -> Poll<io::Result<usize>> {
+/// busy client costs an interrupt, so it is asked only once the socket is dry, and only if there is
+/// a `waker`.
+pub fn receive(
+    stream: &mut TcpStream,
+    room: &mut [u8],
+    waker: Option<&Waker>,
+) -> Poll<io::Result<usize>> {
     match rustix::net::recv(borrow_fd(stream), &mut *room, RecvFlags::DONTWAIT) {
-        Err(Errno::AGAIN) => Pin::new(stream).poll_read(&mut Context::from_waker(waker), room),
+        Err(Errno::AGAIN) => waker.map_or(Poll::Pending, |waker| {
+            Pin::new(stream).poll_read(&mut Context::from_waker(waker), room)
+        }),
         result => Poll::Ready(result.map(|(count, _)| count).map_err(Into::into)),
     }
 }

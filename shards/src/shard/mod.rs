@@ -298,6 +298,11 @@ impl Shard {
         self.timers.first().map_or(u64::MAX, |(at_ms, _)| at_ms.saturating_sub(self.now_ms()))
     }
 
+    /// Whether someone waits for a sync, of a log or of the definitions.
+    pub fn awaits_disk(&self) -> bool {
+        !self.waiters.is_empty() || !self.tickets.is_empty()
+    }
+
     /// What its queues' messages count for in the memory budget.
     pub fn resident_bytes(&self) -> usize {
         self.services.memory.resident_bytes

@@ -16,6 +16,12 @@ use crate::store::{Access, BLOCK_BYTES, Space, StoreError};
 const GROWTH_FACTOR: u64 = 8;
 const GROWTH_MAX_BYTES: u64 = 16 << 20;
 
+/// A write to a block that was only allocated also changes metadata, which makes a small commit
+/// take half as long again. So once this many in a row were small, zeros are written ahead of them.
+const SMALL_STREAK: u8 = 8;
+const SMALL_BYTES: u64 = 16 << 10;
+const ZEROS_BYTES: u64 = 256 << 10;
+
 pub enum Step {
     Write(Batch),
     /// Makes the file that the next seal names, out of a dead segment's if there is one.
@@ -50,12 +56,16 @@ pub struct Writer {
     next: Option<Prepared>,
     /// A file is not grown beyond this unless a batch needs it.
     full_bytes: u64,
+    /// No block of the file below this is only allocated.
+    written_bytes: u64,
+    small_streak: u8,
 }
 
 struct Prepared {
     segment: SegmentId,
     file: File,
     file_bytes: u64,
+    written_bytes: u64,
 }
 
 pub struct CommitJob {
@@ -124,7 +134,15 @@ impl Writer {
             sync_ns: 0,
         };
         let full_bytes = whole_blocks(segment_bytes + segment_bytes / 16);
-        Self { progress, opening: Some(opening), file: None, next: None, full_bytes }
+        Self {
+            progress,
+            opening: Some(opening),
+            file: None,
+            next: None,
+            full_bytes,
+            written_bytes: 0,
+            small_streak: 0,
+        }
     }
 
     /// Marks the log as running, so that from here on a crash is seen as one.
@@ -141,7 +159,16 @@ impl Writer {
 
     fn write(&mut self, folder: &Folder, batch: &Batch) -> Result<(), StoreError> {
         // The header vouches for a block beyond its batch, so a cut at any byte shows.
-        self.grow_to(self.progress.end.offset + batch.file_bytes() + BLOCK_BYTES)?;
+        let end = self.progress.end.offset + batch.file_bytes();
+        self.grow_to(end + BLOCK_BYTES)?;
+        let is_small = batch.file_bytes() <= SMALL_BYTES;
+        self.small_streak = if is_small { self.small_streak.saturating_add(1) } else { 0 };
+        if self.small_streak > SMALL_STREAK && end > self.written_bytes {
+            let ahead =
+                (end + ZEROS_BYTES).min(self.progress.file_bytes / BLOCK_BYTES * BLOCK_BYTES);
+            self.file().write_zeros(end..ahead)?;
+            self.written_bytes = ahead;
+        }
         let (slot, kind) =
             (self.slot(folder), Kind::Records { file_bytes: self.progress.file_bytes });
         self.progress.end.offset = slot.write_batch(self.file(), kind, batch)?;
@@ -196,8 +223,8 @@ impl Writer {
         Ok(())
     }
 
-    fn switch_to(&mut self, Prepared { segment, file, file_bytes }: Prepared) {
-        self.file = Some(file);
+    fn switch_to(&mut self, Prepared { segment, file, file_bytes, written_bytes }: Prepared) {
+        (self.file, self.written_bytes) = (Some(file), written_bytes);
         self.progress.end = Address { segment, offset: 0 };
         self.progress.file_bytes = file_bytes;
     }
@@ -227,12 +254,13 @@ fn prepare(
     } else {
         folder.open_segment(segment, Access::Create)?
     };
-    let mut file_bytes = file.size()?;
+    let written_bytes = file.size()?;
+    let mut file_bytes = written_bytes;
     if file_bytes < 2 * BLOCK_BYTES {
         file_bytes = 2 * BLOCK_BYTES;
         file.allocate(file_bytes)?;
     }
     file.sync()?;
     folder.sync()?;
-    Ok(Prepared { segment, file, file_bytes })
+    Ok(Prepared { segment, file, file_bytes, written_bytes })
 }

@@ -3,6 +3,8 @@
 //! A shard only takes a reference to each message. The copy and the checksums happen here, on
 //! the thread that writes.
 
+use std::ops::Range;
+
 use super::{Aligned, File, PIECE_BYTES};
 use crate::message::Message;
 use crate::store::format::index::{self, Postings};
@@ -118,6 +120,16 @@ impl Slot {
         let mut stream = Stream { file, buffer_offset: offset, buffer, capacity };
         stream.put(&header.encode())?;
         Ok(stream)
+    }
+}
+
+impl File {
+    /// `span` is of whole blocks.
+    pub fn write_zeros(&self, span: Range<u64>) -> Result<(), StoreError> {
+        let mut buffer = Aligned::default();
+        let zeros = buffer.sized(span.end - span.start);
+        zeros.fill(0);
+        self.write_at(zeros, span.start)
     }
 }
 
