@@ -42,7 +42,11 @@ const _: () = assert!(READ_BYTES >= connection::FRAME_MAX as usize + tls::Sessio
 const TURN_BYTES: usize = 512 << 10;
 /// How often writing may make room for more deliveries within one turn.
 const TURN_ROUNDS: usize = 4;
-const TURN_ACCEPTS: usize = 32;
+/// Other sockets wait their turn, and with thousands of them each write then carries more.
+const TURN_WRITES: usize = 128;
+/// Opening and closing are slow, and come in storms.
+const TURN_ACCEPTS: usize = 8;
+const TURN_CLOSES: usize = 8;
 /// The listener's slot among those that can be woken.
 const ACCEPTOR: usize = usize::MAX;
 
@@ -88,7 +92,9 @@ pub struct EventLoop {
     slots: HashMap<ConnectionId, usize>,
     sessions: Sessions,
     to_read: VecDeque<usize>,
-    to_attend: Vec<usize>,
+    to_attend: VecDeque<usize>,
+    writes_left: usize,
+    to_close: VecDeque<TcpStream>,
     /// Sockets that are not read for a moment, with its end.
     resting: VecDeque<(Instant, usize)>,
     /// Every socket is read into this one buffer, and TLS records are made in it.
@@ -129,7 +135,9 @@ impl EventLoop {
             slots: HashMap::default(),
             sessions: Sessions::default(),
             to_read: VecDeque::new(),
-            to_attend: Vec::new(),
+            to_attend: VecDeque::new(),
+            writes_left: 0,
+            to_close: VecDeque::new(),
             resting: VecDeque::new(),
             buffer: vec![0; READ_BYTES].into(),
             now: Instant::now(),
@@ -174,6 +182,7 @@ impl EventLoop {
         while let Ok(control) = self.inbox.try_recv() {
             self.obey(control);
         }
+        self.writes_left = TURN_WRITES;
         self.note_woken();
         self.accept();
         self.pass_events();
@@ -184,12 +193,13 @@ impl EventLoop {
         }
         for _ in 0..TURN_ROUNDS {
             self.hand_over();
-            if self.to_attend.is_empty() {
+            if self.to_attend.is_empty() || self.writes_left == 0 {
                 break;
             }
             self.attend_sockets();
         }
         self.hand_over();
+        self.has_worked |= self.to_close.drain(..self.to_close.len().min(TURN_CLOSES)).count() > 0;
         let only_polls = !self.has_worked && self.idle_time().is_zero();
         if only_polls {
             // The client, or the thread that syncs, may be waiting for this very core.
@@ -204,6 +214,7 @@ impl EventLoop {
     fn idle_time(&self) -> Duration {
         let is_busy = !self.to_read.is_empty()
             || !self.to_attend.is_empty()
+            || !self.to_close.is_empty()
             || self.now < self.poll_for_sync_until && self.shard.awaits_disk()
             || self.acceptor.as_ref().is_some_and(|acceptor| acceptor.is_ready);
         let idle = Duration::from_millis(if is_busy { 0 } else { self.shard.idle_ms() });
@@ -213,6 +224,7 @@ impl EventLoop {
     fn has_stopped(&mut self) -> bool {
         self.is_stopping
             && self.shared.connections.load(Ordering::Acquire) == 0
+            && self.to_close.is_empty()
             && self.shard.wind_down()
     }
 
@@ -355,7 +367,8 @@ impl EventLoop {
     }
 
     fn attend_sockets(&mut self) {
-        for slot in mem::take(&mut self.to_attend) {
+        for _ in 0..self.to_attend.len() {
+            let Some(slot) = self.to_attend.pop_front_if(|_| self.writes_left > 0) else { break };
             self.attend(slot);
         }
         self.pass_events();
@@ -368,7 +381,7 @@ impl EventLoop {
         socket.poll_login(&mut self.shard);
         if socket.can_write() {
             socket.write(&mut self.buffer, self.now, &mut self.shard);
-            self.has_worked = true;
+            (self.has_worked, self.writes_left) = (true, self.writes_left - 1);
         }
         let Client { connection, residence, .. } = &mut *socket.client;
         let (here, now_ms) = (self.shard.id(), self.shard.now_ms());
@@ -381,9 +394,9 @@ impl EventLoop {
         match connection.disposition() {
             Disposition::Serve => {}
             Disposition::Finish => socket.finish(),
-            Disposition::HangUp => return socket.close(),
+            Disposition::HangUp => return self.to_close.extend(socket.close()),
             Disposition::Remove => {
-                socket.close();
+                self.to_close.extend(socket.close());
                 self.shared.connections.fetch_sub(1, Ordering::AcqRel);
                 return drop(self.remove(slot));
             }
@@ -422,7 +435,7 @@ impl EventLoop {
             if socket.client.connection.tick(&mut self.shard)
                 && !mem::replace(&mut socket.is_listed_to_attend, true)
             {
-                self.to_attend.push(slot);
+                self.to_attend.push_back(slot);
             }
         }
         self.pass_events();
@@ -438,7 +451,7 @@ impl EventLoop {
     #[inline]
     fn attend_later(&mut self, slot: usize) {
         if !mem::replace(&mut self.sockets[slot].is_listed_to_attend, true) {
-            self.to_attend.push(slot);
+            self.to_attend.push_back(slot);
         }
     }
 }

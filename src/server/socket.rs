@@ -1,11 +1,11 @@
 //! Moves bytes between one socket and its connection.
 
-use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+use std::{io, mem};
 
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
@@ -65,6 +65,7 @@ pub struct Socket {
     trickle: Trickle,
     /// Whether it is not read until it is woken, though no waker is registered.
     pub is_resting: bool,
+    has_rested: bool,
     /// Whether it is on the loop's list of sockets to read, and to attend to.
     pub is_listed_to_read: bool,
     pub is_listed_to_attend: bool,
@@ -82,6 +83,7 @@ impl Socket {
             promptness: busy_poll.then(Promptness::default),
             trickle: Trickle::default(),
             is_resting: false,
+            has_rested: false,
             is_listed_to_read: false,
             is_listed_to_attend: false,
         }
@@ -149,6 +151,10 @@ impl Socket {
         self.client.leftover = input.to_vec();
         let published = (self.client.connection.published() - before) as u32;
         self.is_resting = self.trickle.note_read(now, filled, published);
+        if self.is_resting && !mem::replace(&mut self.has_rested, true) {
+            // It fails only if the client has gone already.
+            let _ = fix_local_buffer(stream);
+        }
         filled
     }
 
@@ -213,13 +219,16 @@ impl Socket {
         }
     }
 
-    pub fn close(&mut self) {
-        if let (Some(stream), Some(tls)) = (self.stream.take(), &mut self.client.tls) {
+    /// Returns the stream, if it had one, for the caller to drop when it has the time.
+    pub fn close(&mut self) -> Option<TcpStream> {
+        let stream = self.stream.take()?;
+        if let Some(tls) = &mut self.client.tls {
             // A client that has no room for its last records is not waited for.
             tls.close();
             let _ = rustix::net::send(borrow_fd(&stream), tls.backlog(), SendFlags::DONTWAIT);
             tls.mute();
         }
+        Some(stream)
     }
 }
 
@@ -243,6 +252,19 @@ pub fn receive(
         }),
         result => Poll::Ready(result.map(|(count, _)| count).map_err(Into::into)),
     }
+}
+
+/// Writes join up only while the receive window is closing, so the kernel must not grow the
+/// buffer to fit a rest. A client that is farther away may need it to, and is left alone.
+fn fix_local_buffer(stream: &TcpStream) -> io::Result<()> {
+    const LEAST_BYTES: usize = 200 << 10;
+    let fd = borrow_fd(stream);
+    let socket = SockRef::from(&fd);
+    if stream.peer_addr()?.ip().to_canonical().is_loopback() {
+        // The kernel doubles the number. A smaller buffer could drop what it has made room for.
+        socket.set_recv_buffer_size(socket.recv_buffer_size()?.max(LEAST_BYTES) / 2)?;
+    }
+    Ok(())
 }
 
 /// Loopback has no congestion, yet a host's default of BBR would pace it with costly timers.

@@ -11,9 +11,8 @@ pub const REST: Duration = Duration::from_millis(1);
 /// A sample of this many reads shows a flood if it took less than [`FLOOD`].
 const SAMPLE_READS: u32 = 64;
 const FLOOD: Duration = Duration::from_micros(40 * SAMPLE_READS as u64);
+/// After a larger read, more is likely to wait at the client.
 const SMALL_BYTES: usize = 16 << 10;
-/// After a read of this size, more is likely to wait.
-const LARGE_BYTES: usize = 128 << 10;
 const TRIAL: Duration = Duration::from_millis(4);
 const WORTHWHILE_GAIN: f32 = 1.25;
 const MAX_FAILURES: u8 = 7;
@@ -45,14 +44,14 @@ impl Trickle {
             None if elapsed >= FLOOD || total < 2 * self.reads => {}
             None if self.samples_to_skip > 0 => self.samples_to_skip -= 1,
             None => self.plain_rate = Some(rate()),
-            Some(_) if elapsed < TRIAL => return bytes < LARGE_BYTES,
+            Some(_) if elapsed < TRIAL => return bytes < SMALL_BYTES,
             Some(plain_rate) if rate() > plain_rate * WORTHWHILE_GAIN => self.failures = 0,
             Some(_) => {
                 self.samples_to_skip = 4u16.pow(self.failures.into());
                 (self.plain_rate, self.failures) = (None, MAX_FAILURES.min(self.failures + 1));
             }
         }
-        self.begin_sample(now) && bytes < LARGE_BYTES
+        self.begin_sample(now) && bytes < SMALL_BYTES
     }
 
     /// Returns whether the socket rests.
@@ -75,7 +74,8 @@ mod tests {
             now += if rests { REST } else { Duration::from_micros(gap_us) };
             rested += if rests { REST } else { Duration::ZERO };
             let messages = if rests { per_rest } else { per_read };
-            rests = trickle.note_read(now, messages as usize * 100, messages);
+            rests =
+                trickle.note_read(now, if rests { 0 } else { messages as usize * 100 }, messages);
         }
         rested.div_duration_f32(now - start)
     }

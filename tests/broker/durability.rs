@@ -267,3 +267,12 @@ fn fan_out_writes_a_body_once_for_each_shard() {
     }
     assert!(queues.iter().all(|queue| wire.take_all(queue) == fresh(numbers.clone())));
 }
+
+#[test]
+fn a_quorum_queue_keeps_confirmed_transient_messages() {
+    let mut trial = Trial::under(Ordeal::Crash);
+    trial.queue("q", [("x-queue-type", string("quorum"))]);
+    trial.fill_with(to_queue("q"), 0..100, &encoded(&plain()), 0);
+    trial.interrupt();
+    trial.expect_exactly("q", 0..100);
+}

@@ -94,7 +94,7 @@ impl Queue {
             assert!(lane <= Mark::START.lane, "only ready messages are removed");
             let lane = self.ready.lane(lane);
             let entry = if lane.is_paged(key) {
-                let durable = message.is_persistent() && cx.definition.is_stored();
+                let durable = cx.definition.keeps(message.is_persistent());
                 Some(lane.remove_paged(Stored { key, durable, message }, cx))
             } else {
                 lane.remove(key)

@@ -119,7 +119,7 @@ impl Context<'_> {
     /// Makes the entry for a new message, and logs it if it must survive a restart.
     #[inline(always)]
     pub fn admit(&mut self, lane: u16, key: u64, message: Message) -> Entry {
-        let durable = message.is_persistent() && self.definition.is_stored();
+        let durable = self.definition.keeps(message.is_persistent());
         if durable {
             self.append(lane, key, &message, true);
         }

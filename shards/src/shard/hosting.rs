@@ -204,7 +204,7 @@ impl Shard {
             // What another queue holds is offered again and again.
             queue.record.counters.refused += if held { 0 } else { refused };
             queue.record.active_ms = cx.now_ms();
-            let is_promised = batch.confirm && persistent && cx.definition.is_stored();
+            let is_promised = batch.confirm && cx.definition.keeps(persistent);
             let is_congested =
                 cx.journal.appends > appends && cx.journal.unwritten_bytes() > UNWRITTEN_BYTES;
             if (is_promised || is_congested) && !awaited.contains(&cx.journal.id) {

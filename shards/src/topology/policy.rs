@@ -16,7 +16,7 @@ use crate::value::{Table, Value};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// A declare matches on its shard, so a pattern that needs more steps counts as no match.
-const MAX_BACKTRACKS: usize = 100_000;
+const MAX_BACKTRACKS: usize = 4096;
 
 const OPERATOR_KEYS: &[&str] = &[
     "delivery-limit",

@@ -25,11 +25,16 @@ pub struct Ttl<'a> {
 
 impl Ttl<'_> {
     /// When the message expires, by its own TTL or the queue's. `u64::MAX` for never.
-    #[inline]
+    #[inline(always)]
     pub fn deadline_ms(self, message: &Message) -> u64 {
         if self.earlier.is_empty() {
             return message.deadline_ms(self.current_ms);
         }
+        self.deadline_after_a_change_ms(message)
+    }
+
+    #[cold]
+    fn deadline_after_a_change_ms(self, message: &Message) -> u64 {
         message.deadline_ms(self.at(message.envelope().published_ms))
     }
 

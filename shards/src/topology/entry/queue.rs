@@ -177,6 +177,12 @@ impl QueueEntry {
         self.durable && self.owner.is_none()
     }
 
+    /// Whether such a message outlives a restart here. A quorum queue keeps transient ones too.
+    #[inline]
+    pub fn keeps(&self, is_persistent: bool) -> bool {
+        (is_persistent || self.settings().quorum) && self.is_stored()
+    }
+
     /// From its arguments and its policies.
     #[inline]
     pub fn settings(&self) -> &QueueSettings {
