@@ -92,9 +92,10 @@ impl<T> Mesh<T> {
         });
     }
 
-    /// Moves the batches that have arrived to the inbox.
-    pub fn receive(&mut self) {
-        for peer in self.peers.iter_mut().flatten() {
+    /// Moves the batches that have arrived from these shards to the inbox.
+    pub fn receive(&mut self, mut is_heard: impl FnMut(ShardId) -> bool) {
+        for (peer, from) in self.peers.iter_mut().zip((0..).map(ShardId)) {
+            let Some(peer) = peer.as_mut().filter(|_| is_heard(from)) else { continue };
             let batches = peer.incoming.slots();
             for _ in 0..batches {
                 self.inbox.extend(peer.incoming.pop().expect("the batches were just counted"));
@@ -133,10 +134,10 @@ mod tests {
             meshes[0].flush();
         }
         assert!(rung[1].try_recv().is_ok());
-        meshes[1].receive();
+        meshes[1].receive(|_| true);
         assert!(rung[0].try_recv().is_ok());
         meshes[0].flush();
-        meshes[1].receive();
+        meshes[1].receive(|_| true);
         let received: Vec<_> = std::iter::from_fn(|| meshes[1].pop()).collect();
         assert_eq!(received, (0..200).collect::<Vec<_>>());
     }

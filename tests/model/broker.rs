@@ -132,6 +132,8 @@ pub struct Broker {
     pub connection_moves: u64,
     /// Whether sockets take and give only part of what they could.
     pub is_fickle: bool,
+    /// Mail waits on these, each from one shard to another.
+    pub stalled_lanes: Vec<(usize, usize)>,
     loops: Vec<Loop>,
     jobs: Vec<(usize, LogId, Job)>,
     rng: Rng,
@@ -162,6 +164,7 @@ impl Broker {
             activity: 0,
             connection_moves: 0,
             is_fickle: false,
+            stalled_lanes: Vec::new(),
             loops: (0..shards).map(|_| Loop::default()).collect(),
             jobs: Vec::new(),
             rng,
@@ -216,7 +219,9 @@ impl Broker {
 
     pub fn turn(&mut self, at: usize) {
         let shard = &mut self.shards[at];
-        shard.begin_turn(self.now_ms);
+        shard.begin_turn_hearing(self.now_ms, |from| {
+            !self.stalled_lanes.contains(&(from.index(), at))
+        });
         self.loops[at].done.drain(..).for_each(|(log, done)| shard.complete(log, done));
         shard.poll_logs().unwrap();
         while let Some(control) = self.loops[at].controls.pop_front() {

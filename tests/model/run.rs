@@ -125,6 +125,12 @@ impl Run {
         if self.rng.u8(..16) == 0 {
             self.broker.now_ms += self.rng.u64(..40);
         }
+        if self.rng.u8(..24) == 0 {
+            let shards = self.paces.len();
+            let lanes = (0..shards).flat_map(|from| (0..shards).map(move |to| (from, to)));
+            self.broker.stalled_lanes =
+                lanes.filter(|_| self.rng.usize(..2 * shards) == 0).collect();
+        }
         // More shards get more turns, so that they keep up alike.
         for _ in 0..self.paces.len().div_ceil(2) {
             let at = self.rng.usize(..self.paces.len());
@@ -163,11 +169,11 @@ impl Run {
                     client.is_banned = true;
                 }
             }),
-            5..20 => {
+            5..40 => {
                 let to = ShardId(rng.usize(..broker.shards.len()) as u16);
                 broker.visit(client.socket, |connection, shard| connection.begin_move(to, shard));
             }
-            20..260 if !client.is_leaving => client.dialect.act(model, rng),
+            40..280 if !client.is_leaving => client.dialect.act(model, rng),
             _ => {}
         }
         let socket = &mut broker.sockets[client.socket];
@@ -180,7 +186,7 @@ impl Run {
     /// Everybody keeps up and acknowledges everything, until nothing happens any more.
     fn settle(&mut self) {
         let mut quiet_rounds = 0;
-        self.broker.is_fickle = false;
+        (self.broker.is_fickle, self.broker.stalled_lanes) = (false, Vec::new());
         for _ in 0..MAX_ROUNDS {
             let before = self.broker.activity;
             self.broker.now_ms += ROUND_MS;

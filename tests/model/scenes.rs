@@ -13,12 +13,12 @@ use crate::broker::Broker;
 use crate::encode::{self, Method, durable_queue};
 use crate::setup::{string, table};
 
-/// Two shards, and one client on the first, with channel 1 open. Its first queue is there too.
+/// Three shards, and one client on the first, with channel 1 open. Its first queue is there too.
 struct Scene(Broker);
 
 impl Scene {
     fn new(memory_budget_bytes: usize) -> Self {
-        let mut this = Self(Broker::open(2, memory_budget_bytes, Rng::with_seed(0)));
+        let mut this = Self(Broker::open(3, memory_budget_bytes, Rng::with_seed(0)));
         this.0.accept(0);
         this.0.sockets[0].to_broker = handshake();
         this.call(channel::Open {});
@@ -69,7 +69,7 @@ impl Scene {
     /// The move gets as far as the disk, which then takes a minute.
     fn move_slowly(&mut self, meanwhile: impl Method) -> Vec<AMQPClass> {
         self.command(Command::Relocate(ShardId(1)));
-        (0..20).for_each(|at| self.0.turn(at % 2));
+        (0..30).for_each(|at| self.0.turn(at % 3));
         assert!(self.0.shards[0].is_holding_mail());
         self.send(meanwhile);
         self.0.turn(0);
@@ -117,6 +117,46 @@ fn a_delivery_does_not_time_out_while_a_move_holds_back_its_ack() {
 }
 
 #[test]
+fn a_queue_does_not_overtake_its_own_notices_by_moving() {
+    let mut scene = Scene::with_queue(table([]));
+    scene.command(Command::Relocate(ShardId(1)));
+    scene.rest();
+    // The consume leaves just before its shard hears of the move, and its answer is slow.
+    scene.command(Command::Relocate(ShardId(2)));
+    (0..2).for_each(|at| scene.0.turn(at));
+    scene.send(encode::consume("q"));
+    for stalled_lanes in [vec![(1, 0)], Vec::new()] {
+        scene.0.stalled_lanes = stalled_lanes;
+        scene.0.turn(0);
+    }
+    scene.0.stalled_lanes = vec![(1, 0)];
+    assert!(scene.rest().is_empty());
+    scene.0.stalled_lanes.clear();
+    let methods = scene.rest();
+    assert!(has::<basic::ConsumeOk>(&methods[..1]) && has::<basic::Deliver>(&methods));
+}
+
+#[test]
+fn a_connection_does_not_overtake_its_own_ack_by_moving() {
+    let mut scene = Scene::with_queue(table([]));
+    scene.command(Command::Relocate(ShardId(1)));
+    scene.rest();
+    assert!(has::<basic::GetOk>(&scene.call(basic::Get { no_ack: false, ..encode::get("q") })));
+    scene.0.stalled_lanes = vec![(0, 1)];
+    scene.call(encode::ack(1));
+    scene.0.visit(0, |connection, shard| connection.begin_move(ShardId(2), shard));
+    // Its slot is free, so the next get takes the same one.
+    scene.0.sockets[0].to_broker.extend(encode::numbered(1, &encode::to_queue("q"), 1..2));
+    scene.call(basic::Get { no_ack: false, ..encode::get("q") });
+    scene.0.stalled_lanes.clear();
+    scene.rest();
+    scene.call(basic::Recover { requeue: true });
+    assert!(has::<basic::GetOk>(&scene.call(encode::get("q"))));
+    assert!(has::<basic::GetEmpty>(&scene.call(encode::get("q"))));
+    assert_eq!(scene.0.connection_moves, 1);
+}
+
+#[test]
 fn a_stop_does_not_wait_for_the_end_of_a_hold() {
     let mut scene = Scene::with_queue(table([]));
     scene.command(Command::Browse { from: Mark::START, hold: true });
@@ -131,10 +171,12 @@ fn a_stop_does_not_wait_for_the_end_of_a_hold() {
 fn no_queue_stands_still_for_a_disk_that_is_full() {
     let mut scene = Scene::with_queue(table([]));
     scene.0.disk.set_capacity(scene.0.disk.used_bytes());
-    scene.0.sockets[0].to_broker.extend(encode::numbered(1, &encode::to_queue("q"), 1..2));
+    let large = encode::message(1, encode::to_queue("q"), encode::PERSISTENT, &[0; 1 << 20]);
+    scene.0.sockets[0].to_broker.extend(large);
     scene.pass_seconds(10);
     assert!(scene.0.shards[0].is_disk_nearly_full());
     scene.command(Command::Relocate(ShardId(1)));
+    scene.rest();
     assert!(has::<basic::GetOk>(&scene.call(encode::get("q"))));
     assert!(matches!(scene.0.replies[..], [Reply::Refused(_)]));
 }

@@ -176,8 +176,13 @@ impl Shard {
 
     /// `now_ms` must never go back.
     pub fn begin_turn(&mut self, now_ms: u64) {
+        self.begin_turn_hearing(now_ms, |_| true);
+    }
+
+    /// For a simulation, in which the mail from some shards takes longer.
+    pub fn begin_turn_hearing(&mut self, now_ms: u64, is_heard: impl FnMut(ShardId) -> bool) {
         self.services.now_ms = now_ms;
-        self.services.mesh.receive();
+        self.services.mesh.receive(is_heard);
         // After the mesh, so that this shard knows every queue that its mail can name.
         self.refresh_topology();
         self.fire_timers();
@@ -339,7 +344,7 @@ impl Shard {
         if self.common.running.load(Ordering::Acquire) > 0 {
             return false;
         }
-        self.services.mesh.receive();
+        self.services.mesh.receive(|_| true);
         !self.services.mesh.has_mail() && self.logs_are_idle()
     }
 }
