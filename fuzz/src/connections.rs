@@ -189,11 +189,11 @@ impl Scene {
                 self.driver.visit(place, |connection, shard| connection.force_close("told", shard));
             }
             action::TRICKLE => socket.read_bytes = number.pow(2) + 1,
-            _ => {
-                put_frames(self.protocol, step, &mut socket.input);
-                socket.read_bytes = socket.read_bytes.max(socket.input.len() / 64);
-            }
+            _ => put_frames(self.protocol, step, &mut socket.input),
         }
+        // Or a long input would take so many turns that it looked like a hang.
+        let socket = &mut self.driver.sockets[place];
+        socket.read_bytes = socket.read_bytes.max(socket.input.len() / 64);
         if action & action::HASTY == 0 {
             self.settle();
         }
