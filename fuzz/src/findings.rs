@@ -56,7 +56,7 @@ fn annotations_stop_growing_a_message_at_the_limit() {
 }
 
 #[test]
-fn properties_are_fitted_to_a_consumer_with_smaller_frames() {
+fn a_consumer_with_smaller_frames_loses_no_header() {
     let mut publish =
         with(action::SECOND, amqp091::publish("", "q", amqp091::large_header(100), ""));
     let content = publish.0.iter().position(|byte| *byte == crate::script::STEP).unwrap() + 1;
@@ -70,10 +70,9 @@ fn properties_are_fitted_to_a_consumer_with_smaller_frames() {
         amqp091::consume("q", "", 0, "")
     ];
     let [whole, _] = converse(Protocol::Amqp091, 0, steps.clone());
-    let [fitted, _] = converse(Protocol::Amqp091, options::SMALL_FRAMES, steps);
+    let [small, _] = converse(Protocol::Amqp091, options::SMALL_FRAMES, steps);
     assert!(whole[2] > 10_000 && whole[3] > 10_000, "{whole:?}");
-    // The small header, and `x-omitted-headers`.
-    assert_eq!(fitted[2..], [2 + 4 + 7 + 27; 2]);
+    assert_eq!(small[2..], whole[2..4]);
 }
 
 #[test]

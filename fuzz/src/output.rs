@@ -56,7 +56,10 @@ impl Reading {
     }
 
     fn amqp091<'a>(&mut self, output: &'a [u8]) -> &'a [u8] {
-        let max_bytes = self.frame_max - frame::OVERHEAD_BYTES as u32;
+        // As in RabbitMQ, properties go out whole, even to a client with smaller frames.
+        let is_header = output[0] == Kind::Header as u8;
+        let max_bytes =
+            if is_header { u32::MAX } else { self.frame_max - frame::OVERHEAD_BYTES as u32 };
         let (frame, rest) = Frame::parse(output, max_bytes).unwrap().expect("a whole frame");
         assert_eq!(frame.kind == Kind::Body, self.missing_body_bytes > 0, "a body is out of place");
         match (frame.kind, frame.method_id()) {

@@ -20,6 +20,7 @@ pub mod shard;
 mod shared_bytes;
 #[cfg(test)]
 mod simulation;
+pub mod slices;
 pub mod store;
 pub mod topology;
 pub mod value;

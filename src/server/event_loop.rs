@@ -18,6 +18,7 @@ use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use leveret_shards::ids::{ConnectionId, ShardId};
 use leveret_shards::shard::Shard;
+use leveret_shards::slices::{Slices, ask_for_slices};
 use leveret_shards::store::Workers;
 use slab::Slab;
 
@@ -42,6 +43,9 @@ const _: () = assert!(READ_BYTES >= connection::FRAME_MAX as usize + tls::Sessio
 const TURN_BYTES: usize = 512 << 10;
 /// How often writing may make room for more deliveries within one turn.
 const TURN_ROUNDS: usize = 4;
+const TURN_READS: usize = 256;
+/// So many of a turn's reads may jump the line, for clients that are in the middle of their work.
+const TURN_LIVELY_READS: usize = 16;
 /// Other sockets wait their turn, and with thousands of them each write then carries more.
 const TURN_WRITES: usize = 128;
 /// Opening and closing are slow, and come in storms.
@@ -72,6 +76,8 @@ pub fn executor(core: usize) -> io::Result<LocalExecutor> {
     if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
         return Err(io::Error::other(format!("it cannot be pinned to core {core}")));
     }
+    // A local client that it wakes is often put on its core, and would wait there behind a flood.
+    ask_for_slices(Slices::Short);
     // Files are not read through glommio, so it needs next to no buffers.
     let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0);
     Ok(builder.make()?)
@@ -316,10 +322,15 @@ impl EventLoop {
         while let Some((_, slot)) = self.resting.pop_front_if(|(end, _)| *end <= self.now) {
             woken.push(slot);
         }
+        let mut jumps_left = TURN_LIVELY_READS;
         for slot in woken.drain(..) {
             if let Some(socket) = self.sockets.get_mut(slot) {
                 socket.wake();
-                self.read_later(slot);
+                let jumps = jumps_left > 0 && socket.is_lively(self.now);
+                if self.read_later(slot) && jumps {
+                    self.to_read.rotate_right(1);
+                    jumps_left -= 1;
+                }
                 self.attend_later(slot);
             } else if let (ACCEPTOR, Some(acceptor)) = (slot, &mut self.acceptor) {
                 acceptor.is_ready = true;
@@ -330,7 +341,7 @@ impl EventLoop {
 
     fn read_sockets(&mut self) {
         let (mut turn_bytes, mut unwritten_bytes) = (0, 0);
-        for _ in 0..self.to_read.len() {
+        for _ in 0..self.to_read.len().min(TURN_READS) {
             let Some(slot) = self.to_read.pop_front_if(|_| turn_bytes < TURN_BYTES) else { break };
             let Some(socket) = self.sockets.get_mut(slot) else { continue };
             socket.is_listed_to_read = false;
@@ -441,11 +452,12 @@ impl EventLoop {
         self.pass_events();
     }
 
-    fn read_later(&mut self, slot: usize) {
+    /// Returns whether the socket has joined the line.
+    fn read_later(&mut self, slot: usize) -> bool {
         let socket = &mut self.sockets[slot];
-        if socket.can_read() && !mem::replace(&mut socket.is_listed_to_read, true) {
-            self.to_read.push_back(slot);
-        }
+        let joins = socket.can_read() && !mem::replace(&mut socket.is_listed_to_read, true);
+        self.to_read.extend(joins.then_some(slot));
+        joins
     }
 
     #[inline]

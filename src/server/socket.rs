@@ -4,7 +4,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use futures_lite::{AsyncRead, AsyncWrite};
@@ -25,6 +25,8 @@ use crate::tls::Session;
 /// The most that one socket writes in one go, so that a huge message does not stall the shard.
 const WRITE_BYTES: usize = 1 << 20;
 const WRITE_SLICES: usize = 128;
+const LIGHT_BYTES: usize = 16 << 10;
+const MOMENT: Duration = Duration::from_millis(50);
 
 /// All of a client but its socket's ties to one shard.
 #[derive(Debug)]
@@ -66,6 +68,7 @@ pub struct Socket {
     /// Whether it is not read until it is woken, though no waker is registered.
     pub is_resting: bool,
     has_rested: bool,
+    published_at: Option<Instant>,
     /// Whether it is on the loop's list of sockets to read, and to attend to.
     pub is_listed_to_read: bool,
     pub is_listed_to_attend: bool,
@@ -84,6 +87,7 @@ impl Socket {
             trickle: Trickle::default(),
             is_resting: false,
             has_rested: false,
+            published_at: None,
             is_listed_to_read: false,
             is_listed_to_attend: false,
         }
@@ -96,6 +100,11 @@ impl Socket {
 
     pub fn wake(&mut self) {
         (self.may_read, self.may_write, self.is_resting) = (true, true, false);
+    }
+
+    /// Whether it published a little, a moment ago.
+    pub fn is_lively(&self, now: Instant) -> bool {
+        self.published_at.is_some_and(|at| now - at < MOMENT)
     }
 
     pub fn is_prompt(&self) -> bool {
@@ -150,6 +159,7 @@ impl Socket {
         self.client.has_deferred = !self.client.connection.receive(&mut input, shard);
         self.client.leftover = input.to_vec();
         let published = (self.client.connection.published() - before) as u32;
+        self.published_at = (published > 0 && filled < LIGHT_BYTES).then_some(now);
         self.is_resting = self.trickle.note_read(now, filled, published);
         if self.is_resting && !mem::replace(&mut self.has_rested, true) {
             // It fails only if the client has gone already.

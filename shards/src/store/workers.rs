@@ -11,9 +11,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::job::{Done, Job, JobKind};
 use crate::ids::LogId;
-
-/// The shortest that the kernel allows.
-const SLICE_NS: u64 = 100_000;
+use crate::slices::{Slices, ask_for_slices};
 
 /// The cores that the process had before any shard pinned itself.
 static AFFINITY: OnceLock<Option<CpuSet>> = OnceLock::new();
@@ -112,27 +110,11 @@ fn work(kind: JobKind, jobs: &flume::Receiver<(LogId, Job)>, shared: &Shared) {
     if let Some(Err(error)) = remember_affinity().map(|cores| sched_setaffinity(None, cores)) {
         tracing::warn!(%error, "a disk thread has to share its shard's core");
     }
-    if !matches!(kind, JobKind::Upkeep) {
-        ask_for_short_slices();
-    }
+    ask_for_slices(if matches!(kind, JobKind::Upkeep) { Slices::Usual } else { Slices::Short });
     for (log, job) in jobs {
         if shared.finished.send((kind, log, job.run())).is_ok() {
             shared.finished_count.fetch_add(1, Ordering::Release);
             (shared.wake)();
-        }
-    }
-}
-
-/// Lets this thread run as soon as it wakes, not after a busy shard's time slice of milliseconds.
-/// It gets no larger share of the CPU. Kernels before 6.12 ignore the request.
-fn ask_for_short_slices() {
-    let size = size_of::<libc::sched_attr>() as u32;
-    // SAFETY: `sched_attr` is plain numbers, and both calls are told its true size.
-    unsafe {
-        let mut attributes: libc::sched_attr = std::mem::zeroed();
-        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
-            attributes.sched_runtime = SLICE_NS;
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }
 }

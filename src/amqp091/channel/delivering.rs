@@ -109,7 +109,7 @@ fn in_our_format(delivery: Delivery, writer: &ContentWriter) -> Delivery {
 fn write_content(delivery: &Delivery, published: &[u8], writer: &mut ContentWriter) {
     let returns = delivery.returns;
     let stamped = delivery.is_stamped.then(|| stamp(published, returns));
-    writer.fitted_content(&delivery.message, stamped.as_deref().unwrap_or(published));
+    writer.content(&delivery.message, stamped.as_deref().unwrap_or(published));
 }
 
 #[cold]

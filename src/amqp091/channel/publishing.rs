@@ -315,7 +315,7 @@ fn send_back(message: &Message, scope: &mut Scope) {
         .short_string("NO_ROUTE")
         .short_string(envelope.exchange)
         .short_string(envelope.routing_key);
-    scope.content_writer().fitted_content(message, envelope.properties);
+    scope.content_writer().content(message, envelope.properties);
 }
 
 /// Tags to acknowledge together: the first and the last.

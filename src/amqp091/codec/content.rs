@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use leveret_shards::message::{Envelope, Message};
 
-use super::basic::Basic;
 use super::frame::{self, Head, Kind};
 use super::ids;
 use super::reader::{Reader, Result};
@@ -59,15 +58,6 @@ impl ContentWriter<'_> {
         ]);
     }
 
-    /// Like [`Self::content`], without the largest headers if the frame cannot hold them all.
-    /// The publisher may have had larger frames, and the broker adds headers of its own.
-    #[inline(always)]
-    pub fn fitted_content(&mut self, message: &Message, properties: &[u8]) {
-        let room = self.max_properties_bytes();
-        let fitted = (properties.len() > room).then(|| fit(properties, room));
-        self.content(message, fitted.as_deref().unwrap_or(properties));
-    }
-
     /// Writes the message's body, after a header with these properties.
     #[inline(always)]
     pub fn content(&mut self, message: &Message, properties: &[u8]) {
@@ -95,11 +85,6 @@ impl ContentWriter<'_> {
             }
         }
     }
-}
-
-#[cold]
-fn fit(properties: &[u8], max_bytes: usize) -> Vec<u8> {
-    Basic::parse(properties).encode_within(max_bytes).into()
 }
 
 /// Properties cannot span frames.
