@@ -1,4 +1,4 @@
-//! Real shards and connections on one thread, driven in the order of `server/event_loop.rs`.
+//! Real shards and connections on one thread, driven in the order of `server/event_loop/`.
 //!
 //! Buffers stand in for sockets, file jobs run in line, and the clock moves only when told to, so
 //! every run does the same work. `benches/instructions` uses it too.

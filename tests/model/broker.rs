@@ -1,6 +1,6 @@
 //! Real shards and connections on one thread, with buffers for sockets and a simulated disk.
 //!
-//! A turn follows `server/event_loop.rs`. The caller says whose turn it is, when file jobs end
+//! A turn follows `server/event_loop/`. The caller says whose turn it is, when file jobs end
 //! and what the time is, so the same calls always have the same results.
 
 use std::collections::VecDeque;

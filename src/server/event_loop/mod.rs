@@ -1,5 +1,7 @@
 //! One shard's loop: a single task that reads, runs the engine, and writes, in short turns.
 
+mod sockets;
+
 use std::collections::VecDeque;
 use std::future::{Future, poll_fn};
 use std::net::TcpListener;
@@ -9,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::{io, mem, process, thread};
+use std::{io, process, thread};
 
 use foldhash::HashMap;
 use futures_lite::StreamExt;
@@ -29,11 +31,9 @@ use super::placement::Meter;
 use super::readiness::Readiness;
 use super::remote::{Job, Sessions, Visit};
 use super::socket::{self, Client, Socket};
-use super::trickle::REST;
 use crate::amqp10::Amqp10;
 use crate::amqp091::Amqp091;
-use crate::connection::{self, Connection, Disposition, Limits, Protocol};
-use crate::proxy::Ends;
+use crate::connection::{self, Protocol};
 use crate::tls;
 
 /// Room for a whole frame of the largest size, and as much again.
@@ -273,197 +273,6 @@ impl EventLoop {
                     self.attend_later(slot);
                 }
             }
-        }
-    }
-
-    fn accept(&mut self) {
-        for _ in 0..TURN_ACCEPTS {
-            let Some(stream) = self.acceptor.as_mut().and_then(Acceptor::accept) else { return };
-            self.welcome(stream);
-        }
-    }
-
-    fn welcome(&mut self, stream: TcpStream) {
-        // These calls fail only if the client has gone already.
-        let ends = stream
-            .set_nodelay(true)
-            .and_then(|()| Ok(Ends { client: stream.peer_addr()?, local: stream.local_addr()? }));
-        let Ok(ends) = ends else { return };
-        let time_left = self.shared.limits.handshake_timeout;
-        self.admit(stream, Greeted { ends, time_left, tls: None, plaintext: Vec::new() });
-    }
-
-    fn admit(&mut self, stream: TcpStream, Greeted { ends, time_left, tls, plaintext }: Greeted) {
-        if ends.client.ip().to_canonical().is_loopback() {
-            socket::forgo_pacing(&stream);
-        }
-        self.shared.connections.fetch_add(1, Ordering::AcqRel);
-        self.last_id += 1;
-        let limits = Limits { handshake_timeout: time_left, ..self.shared.limits };
-        let mut connection =
-            Connection::new(ConnectionId(self.last_id), ends.client, limits, protocol_for);
-        let (session, facts) = tls.unzip();
-        connection.set_transport(ends.local, facts);
-        self.add(stream, Client::new(connection, session, plaintext));
-    }
-
-    fn add(&mut self, stream: TcpStream, client: Box<Client>) {
-        let slot = self.sockets.vacant_key();
-        let socket = Socket::new(stream, client, self.readiness.waker(slot), self.shared.busy_poll);
-        self.slots.insert(socket.client.connection.id(), slot);
-        self.sockets.insert(socket);
-        self.attend_later(slot);
-        self.read_later(slot);
-    }
-
-    fn note_woken(&mut self) {
-        let mut woken = mem::take(&mut self.woken);
-        self.readiness.take(&mut woken);
-        while let Some((_, slot)) = self.resting.pop_front_if(|(end, _)| *end <= self.now) {
-            woken.push(slot);
-        }
-        let mut jumps_left = TURN_LIVELY_READS;
-        for slot in woken.drain(..) {
-            if let Some(socket) = self.sockets.get_mut(slot) {
-                socket.wake();
-                let jumps = jumps_left > 0 && socket.is_lively(self.now);
-                if self.read_later(slot) && jumps {
-                    self.to_read.rotate_right(1);
-                    jumps_left -= 1;
-                }
-                self.attend_later(slot);
-            } else if let (ACCEPTOR, Some(acceptor)) = (slot, &mut self.acceptor) {
-                acceptor.is_ready = true;
-            }
-        }
-        self.woken = woken;
-    }
-
-    fn read_sockets(&mut self) {
-        let (mut turn_bytes, mut unwritten_bytes) = (0, 0);
-        for _ in 0..self.to_read.len().min(TURN_READS) {
-            let Some(slot) = self.to_read.pop_front_if(|_| turn_bytes < TURN_BYTES) else { break };
-            let Some(socket) = self.sockets.get_mut(slot) else { continue };
-            socket.is_listed_to_read = false;
-            let bytes = socket.read(&mut self.buffer, self.now, &mut self.shard);
-            if bytes > 0 {
-                self.has_worked = true;
-                if socket.is_resting {
-                    self.resting.push_back((self.now + REST, slot));
-                } else if socket.is_prompt() {
-                    self.poll_for_sync_until = self.now + SYNC_POLL;
-                }
-            }
-            (turn_bytes, unwritten_bytes) = (turn_bytes + bytes, unwritten_bytes + bytes);
-            self.attend_later(slot);
-            self.pass_events();
-            // What was just read goes out again while it is still in the cache.
-            if unwritten_bytes >= READ_BYTES / 2 {
-                unwritten_bytes = 0;
-                self.hand_over();
-                self.attend_sockets();
-            }
-        }
-    }
-
-    fn pass_events(&mut self) {
-        while let Some(event) = self.shard.poll_event() {
-            let Some(&slot) = self.slots.get(&event.to.connection) else {
-                self.sessions.pass(event);
-                continue;
-            };
-            self.sockets[slot].client.connection.handle(event, &mut self.shard);
-            self.attend_later(slot);
-        }
-    }
-
-    fn attend_sockets(&mut self) {
-        for _ in 0..self.to_attend.len() {
-            let Some(slot) = self.to_attend.pop_front_if(|_| self.writes_left > 0) else { break };
-            self.attend(slot);
-        }
-        self.pass_events();
-    }
-
-    /// Writes what a connection has for its client, and does what else it asks for.
-    fn attend(&mut self, slot: usize) {
-        let Some(socket) = self.sockets.get_mut(slot) else { return };
-        socket.is_listed_to_attend = false;
-        socket.poll_login(&mut self.shard);
-        if socket.can_write() {
-            socket.write(&mut self.buffer, self.now, &mut self.shard);
-            (self.has_worked, self.writes_left) = (true, self.writes_left - 1);
-        }
-        let Client { connection, residence, .. } = &mut *socket.client;
-        let (here, now_ms) = (self.shard.id(), self.shard.now_ms());
-        if self.shared.move_connections
-            && let Some(to) =
-                residence.review(connection.affinity(), here, now_ms, &self.shared.loads)
-        {
-            connection.begin_move(to, &mut self.shard);
-        }
-        match connection.disposition() {
-            Disposition::Serve => {}
-            Disposition::Finish => socket.finish(),
-            Disposition::HangUp => return self.to_close.extend(socket.close()),
-            Disposition::Remove => {
-                self.to_close.extend(socket.close());
-                self.shared.connections.fetch_sub(1, Ordering::AcqRel);
-                return drop(self.remove(slot));
-            }
-            Disposition::Move(to) => return self.send_away(slot, to),
-        }
-        if socket.can_write() {
-            self.attend_later(slot);
-        }
-        self.read_later(slot);
-    }
-
-    fn send_away(&mut self, slot: usize, to: ShardId) {
-        let socket = &mut self.sockets[slot];
-        match socket.duplicate() {
-            Ok(fd) => {
-                let client = self.remove(slot);
-                self.shard.counters(client.connection.vhost()).connections_left += 1;
-                self.shared.send(to, Control::Adopt(fd, client));
-            }
-            // With no descriptor to spare, it stays where it is.
-            Err(_) => {
-                socket.client.connection.arrive(&mut self.shard);
-                self.attend_later(slot);
-            }
-        }
-    }
-
-    fn remove(&mut self, slot: usize) -> Box<Client> {
-        let client = self.sockets.remove(slot).client;
-        self.slots.remove(&client.connection.id());
-        client
-    }
-
-    fn sweep(&mut self) {
-        for (slot, socket) in &mut self.sockets {
-            if socket.client.connection.tick(&mut self.shard)
-                && !mem::replace(&mut socket.is_listed_to_attend, true)
-            {
-                self.to_attend.push_back(slot);
-            }
-        }
-        self.pass_events();
-    }
-
-    /// Returns whether the socket has joined the line.
-    fn read_later(&mut self, slot: usize) -> bool {
-        let socket = &mut self.sockets[slot];
-        let joins = socket.can_read() && !mem::replace(&mut socket.is_listed_to_read, true);
-        self.to_read.extend(joins.then_some(slot));
-        joins
-    }
-
-    #[inline]
-    fn attend_later(&mut self, slot: usize) {
-        if !mem::replace(&mut self.sockets[slot].is_listed_to_attend, true) {
-            self.to_attend.push_back(slot);
         }
     }
 }
