@@ -27,7 +27,8 @@ fn the_default_addresses_are_on_loopback() {
 #[test]
 fn every_flag_has_a_variable_and_is_in_the_manual() {
     let (help, manual) = (help(), include_str!("../../docs/settings.md"));
-    let flags: Vec<_> = help.lines().filter_map(|line| line.trim().strip_prefix("--")).collect();
+    let indented = help.lines().filter(|line| line.starts_with(' '));
+    let flags: Vec<_> = indented.filter_map(|line| line.trim().strip_prefix("--")).collect();
     assert!(flags.len() > 10, "{help}");
     for flag in flags.iter().filter_map(|line| line.split(' ').next()) {
         let variable = format!("LEVERET_{}=", flag.replace('-', "_").to_uppercase());
