@@ -18,7 +18,7 @@ use futures_lite::StreamExt;
 use glommio::net::TcpStream;
 use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
-use leveret_shards::ids::{ConnectionId, ShardId};
+use leveret_shards::ids::ConnectionId;
 use leveret_shards::shard::Shard;
 use leveret_shards::slices::{Slices, ask_for_slices};
 use leveret_shards::store::Workers;
