@@ -277,14 +277,27 @@ fn what_deleted_and_transient_queues_leave_in_a_log_stops_no_start() {
     assert_eq!(Wire::open(&broker).take_numbers("other"), [0, 1, 2, 3]);
 }
 
-#[test]
-fn a_damaged_last_declare_that_is_rolled_back_costs_no_message() {
-    let mut broker = ended(Broker::kill);
-    let path = data_dir(&broker).join("definitions.journal");
+/// Changes a bit in the first `count` places where a file of the data folder names "orders".
+fn misspell(broker: &Broker, file: &str, count: usize) {
+    let path = data_dir(broker).join(file);
     let mut bytes = fs::read(&path).unwrap();
-    let at = bytes.windows(6).position(|part| part == b"orders").unwrap();
-    bytes[at] ^= 1;
+    let names = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"orders")).take(count);
+    names.collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 1);
     fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn the_last_declare_before_a_crash_outlasts_damage() {
+    let mut broker = ended(Broker::kill);
+    misspell(&broker, "definitions.journal", 1);
+    broker.restart(ONE_SHARD);
+    assert_eq!(Wire::open(&broker).take_numbers("orders"), Vec::from_iter(NUMBERS));
+}
+
+#[test]
+fn a_last_declare_that_has_lost_both_its_copies_costs_no_message() {
+    let mut broker = ended(Broker::kill);
+    misspell(&broker, "definitions.journal", 2);
     expect_no_start(&broker, &["older", "leveret store repair"]);
     let mut wire = repair(&mut broker, 4, &["older"]);
     assert_eq!(wire.take_numbers("recovered-13"), Vec::from_iter(NUMBERS));

@@ -94,7 +94,7 @@ impl Definitions {
         peek().map(drop).map_err(|problem| DefinitionsError { path: path.into(), problem })
     }
 
-    /// Writes the durable ones among `changes`, all or none, with one sync.
+    /// Writes the durable ones among `changes`, all or none.
     pub fn commit(&mut self, changes: &[Change]) -> Result<(), DefinitionsError> {
         match operations(changes) {
             none if none.is_empty() => Ok(()),
@@ -245,7 +245,9 @@ fn write(
     operations: impl IntoIterator<Item = Operation>,
     round: u64,
 ) -> Result<(), redb::Error> {
-    let transaction = database.begin_write()?;
+    let mut transaction = database.begin_write()?;
+    // Or redb would take damage to this commit for a crash in it, and go back to the one before.
+    transaction.set_two_phase_commit(true);
     let (mut records, mut facts) =
         (transaction.open_table(RECORDS)?, transaction.open_table(FACTS)?);
     let mut newest_queue = facts.get(NEWEST_QUEUE_FACT)?.map_or(0, |id| id.value());

@@ -1,6 +1,7 @@
 //! The definitions file, and the order of answers that wait for it.
 
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
@@ -15,6 +16,14 @@ fn new_path() -> (TempDir, PathBuf) {
 
 fn open_alone(path: &Path) -> Result<Topology, DefinitionsError> {
     Topology::open(Some(path), 1, &[], |_| ())
+}
+
+/// `bytes`, with a bit changed in these of the places that hold `name`.
+fn flipped(bytes: &[u8], name: &[u8], places: Range<usize>) -> Vec<u8> {
+    let found = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(name));
+    let mut changed = bytes.to_vec();
+    found.take(places.end).skip(places.start).for_each(|at| changed[at] ^= 1);
+    changed
 }
 
 #[test]
@@ -59,16 +68,31 @@ fn a_crash_keeps_every_round_of_the_journal_and_damage_to_it_is_noticed() {
         assert_eq!(checked, open_alone(&copy).ok().map(|it| it.queues().len()));
         checked
     };
-    let flipped = |name: &[u8]| {
-        let mut bytes = journal.clone();
-        bytes[journal.windows(name.len()).position(|part| part == name).unwrap()] ^= 1;
-        bytes
-    };
+    let flipped = |name: &[u8], copies| flipped(&journal, name, copies);
     assert_eq!(queues_with(Some(&journal)), Some(600));
     assert!(!copy.with_extension("journal").exists());
-    assert_eq!(queues_with(Some(&flipped(b"queue-599"))), Some(599));
-    assert_eq!(queues_with(Some(&flipped(b"queue-598"))), None);
+    for (name, copies, queues) in [
+        (b"queue-599", 0..1, Some(600)),
+        (b"queue-599", 1..2, Some(600)),
+        (b"queue-598", 0..1, Some(600)),
+        (b"queue-599", 0..2, Some(599)),
+        (b"queue-598", 0..2, None),
+    ] {
+        assert_eq!(queues_with(Some(&flipped(name, copies))), queues);
+    }
     assert_eq!([queues_with(Some(&journal[..512])), queues_with(None)], [None; 2]);
+}
+
+#[test]
+fn damage_to_a_large_last_change_does_not_pass_for_a_crash() {
+    let (folder, path) = new_path();
+    let mut broker = Broker::open(Some(&path), 1, &[]);
+    broker.declare(queue("last-queue", [("note", Value::String(vec![b'x'; 999].into()))]));
+    let copy = folder.path().join("copy");
+    fs::write(&copy, flipped(&fs::read(&path).unwrap(), b"last-queue", 0..9)).unwrap();
+    fs::copy(path.with_extension("journal"), copy.with_extension("journal")).unwrap();
+    let problem = open_alone(&copy).err().expect("damage is noticed").problem;
+    assert!(matches!(problem, DefinitionsProblem::Damaged(_)), "{problem}");
 }
 
 #[test]
@@ -152,10 +176,7 @@ fn damage_is_an_error_that_names_the_file() {
     }
     drop(broker);
     let whole = fs::read(&path).unwrap();
-    let mut renamed = whole.clone();
-    for at in (0..whole.len()).filter(|&at| whole[at..].starts_with(b"last-queue")) {
-        renamed[at] = b'f';
-    }
+    let renamed = flipped(&whole, b"last-queue", 0..usize::MAX);
     for bytes in [&renamed[..], &whole[..whole.len() / 2], &whole[..100], b"", b"not a database"] {
         fs::write(&path, bytes).unwrap();
         let error = open_alone(&path).err().expect("damage is noticed").to_string();
