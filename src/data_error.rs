@@ -16,8 +16,8 @@ pub enum DataError {
     #[error("the definitions file {0:?} is missing beside the message logs{REBUILD_ADVICE}")]
     MissingDefinitions(PathBuf),
     #[error(
-        "the message log {0:?} is missing; put it back, restore the whole data folder from a \
-         backup, or run `leveret store repair`, which goes on without its messages"
+        "the message log {0:?} is missing or empty; put it back, restore the whole data folder \
+         from a backup, or run `leveret store repair`, which goes on without its messages"
     )]
     MissingLog(PathBuf),
     #[error("{0}{REBUILD_ADVICE}")]

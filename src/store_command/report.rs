@@ -110,7 +110,7 @@ impl fmt::Display for Findings {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         self.definitions.damage.iter().try_for_each(|file| self.write_definitions(file, out))?;
         for (log, dir) in &self.missing_logs {
-            writeln!(out, "{dir:?} is missing")?;
+            writeln!(out, "{dir:?} is missing or empty")?;
             for (&id, _) in self.definitions.queues.iter().filter(|(_, queue)| queue.log == *log) {
                 writeln!(out, "  lost: any messages of {}", self.queue_name(id))?;
             }

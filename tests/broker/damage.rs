@@ -218,14 +218,20 @@ fn without_its_definitions_a_repair_saves_the_messages_under_new_names() {
 }
 
 #[test]
-fn a_missing_log_stops_the_start_until_it_is_repaired() {
-    let mut broker = ended(Broker::stop);
-    fs::remove_dir_all(data_dir(&broker).join("log-0")).unwrap();
-    for _ in 0..2 {
-        expect_no_start(&broker, &["log-0", "missing", "backup", "leveret store repair"]);
+fn a_missing_or_emptied_log_stops_the_start_until_it_is_repaired() {
+    let harms: [fn(PathBuf); 2] = [
+        |dir| fs::remove_dir_all(dir).unwrap(),
+        |dir| files(&dir).into_iter().try_for_each(fs::remove_file).unwrap(),
+    ];
+    for harm in harms {
+        let mut broker = ended(Broker::stop);
+        harm(data_dir(&broker).join("log-0"));
+        for _ in 0..2 {
+            expect_no_start(&broker, &["log-0", "missing", "backup", "leveret store repair"]);
+        }
+        let mut wire = repair(&mut broker, 4, &["log-0", "lost: any messages of queue 'orders'"]);
+        assert_eq!(wire.depth("orders"), 0);
     }
-    let mut wire = repair(&mut broker, 4, &["log-0", "lost: any messages of queue 'orders'"]);
-    assert_eq!(wire.depth("orders"), 0);
 }
 
 /// Runs the broker once more, kills it, and puts back the definitions from before that run.

@@ -5,8 +5,12 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Disk, FORMAT, OsDisk, StoreError, workers};
+use super::catalog::Catalog;
+use super::files::Folder;
+use super::format::checkpoint;
+use super::{FORMAT, OsDisk, StoreError, workers};
 use crate::ids::LogId;
 
 const FORMAT_FILE: &str = "format";
@@ -68,24 +72,35 @@ impl DataDir {
         Ok(logs)
     }
 
-    /// Gives each of `logs` a folder. No queue is put in a log before that, so a queue whose
-    /// log has none has lost it.
+    /// Gives those of `logs` that are missing a folder and a checkpoint. No queue is put in a log
+    /// before that, so a queue whose log is missing has lost it.
     pub fn create_logs(&self, logs: impl IntoIterator<Item = LogId>) -> Result<(), StoreError> {
-        for dir in logs.into_iter().map(|log| self.log_dir(log)) {
-            OsDisk.create_dir(&dir).map_err(StoreError::io("create", &dir))?;
+        for folder in self.missing_logs(logs)?.into_iter().map(|log| self.log_folder(log)) {
+            folder.create()?;
+            folder.write_checkpoint(&checkpoint::encode(&Catalog::default(), 0, None))?;
         }
-        self.folder
-            .sync_all()
-            .map_err(|source| StoreError::Sync { path: self.path.clone(), source })
+        Ok(())
     }
 
-    /// Those of `logs` that have no folder.
+    /// Those of `logs` that have neither a checkpoint nor a segment.
     pub fn missing_logs(
         &self,
         logs: impl IntoIterator<Item = LogId>,
     ) -> Result<BTreeSet<LogId>, StoreError> {
-        let found = self.logs()?;
-        Ok(logs.into_iter().filter(|log| found.binary_search(log).is_err()).collect())
+        let mut missing = BTreeSet::new();
+        for log in BTreeSet::from_iter(logs) {
+            let folder = self.log_folder(log);
+            let path = folder.checkpoint_path();
+            let has_checkpoint = path.try_exists().map_err(StoreError::io("open", &path))?;
+            if !has_checkpoint && folder.segments()?.is_empty() {
+                missing.insert(log);
+            }
+        }
+        Ok(missing)
+    }
+
+    fn log_folder(&self, log: LogId) -> Folder {
+        Folder::new(Arc::new(OsDisk), &self.log_dir(log))
     }
 
     fn lock(path: &Path) -> Result<Self, StoreError> {
