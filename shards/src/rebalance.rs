@@ -1,7 +1,8 @@
 //! Spreads the stored queues evenly at start-up, after the number of shards has changed.
 //!
 //! A queue's backlog must be copied to its new shard's log, so the shortest queues move
-//! first, and one start copies only so much. The others move at a later start.
+//! first, and one start copies only so much. The others move at a later start, unless an
+//! operator has moved a queue by then.
 
 use foldhash::HashMap;
 
@@ -27,14 +28,16 @@ pub(crate) fn rebalance(
     shards: u16,
     free_bytes: u64,
 ) -> Result<(), OpenError> {
+    if topology.is_balanced() {
+        return Ok(());
+    }
     // Consumers are what empties a full disk, so it must not stop the start.
     let has_room = !logs.iter().any(|open| open.log.is_nearly_full());
     let room_bytes = if has_room { MAX_COPIED_BYTES.min(free_bytes / 4) } else { 0 };
-    let moves = plan(topology, logs, shards, room_bytes);
-    if moves.is_empty() {
-        return Ok(());
+    let (moves, is_complete) = plan(topology, logs, shards, room_bytes);
+    if !moves.is_empty() {
+        tracing::info!(queues = moves.len(), "moving queues to even out the shards");
     }
-    tracing::info!(queues = moves.len(), "moving queues to even out the shards");
     let targets: HashMap<_, _> = moves.iter().map(|step| (step.queue, step.to)).collect();
     for log in logs.iter_mut() {
         log.lanes.retain(|found| !targets.contains_key(&found.lane.queue));
@@ -46,7 +49,8 @@ pub(crate) fn rebalance(
         let [from, to] = pair.expect("a queue moves between two logs");
         to.lanes.extend(store::move_queue(&mut from.log, &mut to.log, step.queue)?);
     }
-    topology.relocate(&moves.iter().map(|step| (step.queue, step.to)).collect::<Vec<_>>())?;
+    let homes: Vec<_> = moves.iter().map(|step| (step.queue, step.to)).collect();
+    topology.relocate(&homes, is_complete)?;
     moves.iter().for_each(|step| logs[usize::from(step.from.0)].log.drop_queue(step.queue));
     // Once clients can change the copy, an original would look like a move that the definitions miss.
     for step in moves.iter().filter(|step| step.has_backlog) {
@@ -55,7 +59,8 @@ pub(crate) fn rebalance(
     Ok(())
 }
 
-fn plan(topology: &Topology, logs: &[OpenLog], shards: u16, room_bytes: u64) -> Vec<Move> {
+/// Also says whether those moves are all that is needed.
+fn plan(topology: &Topology, logs: &[OpenLog], shards: u16, room_bytes: u64) -> (Vec<Move>, bool) {
     let mut backlogs = HashMap::<QueueId, Tally>::default();
     for found in logs.iter().flat_map(|log| &log.lanes) {
         *backlogs.entry(found.lane.queue).or_default() += found.tally;
@@ -81,12 +86,12 @@ fn plan(topology: &Topology, logs: &[OpenLog], shards: u16, room_bytes: u64) -> 
         copied_bytes += bytes;
         copied_queues += usize::from(bytes > 0);
         if copied_bytes > room_bytes || copied_queues > MAX_COPIED_QUEUES {
-            break;
+            return (moves, false);
         }
         loads[from] -= 1;
         loads[to] += 1;
         let (queue, from, to) = (queue.address.id, queue.log, LogId(to as u16));
         moves.push(Move { queue, from, to, has_backlog: bytes > 0 });
     }
-    moves
+    (moves, true)
 }

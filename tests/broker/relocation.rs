@@ -87,3 +87,17 @@ fn a_moved_queue_can_be_deleted_and_a_wrong_shard_is_refused() {
     consumer.expect::<basic::Cancel>(1);
     assert_eq!(relocate(&http, "q0", 1), 404);
 }
+
+#[test]
+fn a_move_lasts_until_the_number_of_shards_changes() {
+    let Spread { mut broker, .. } = Spread::start();
+    for queue in ["q1", "q2", "q3"] {
+        assert_eq!(relocate(&Http::guest(&broker), queue, 0), 204);
+    }
+    for (shards, on_the_first) in [("4", 4), ("4", 4), ("2", 2)] {
+        broker.kill();
+        broker.restart(&["--shards", shards]);
+        let stayed = Spread::QUEUES.iter().filter(|queue| shard_of(&broker, queue) == 0);
+        assert_eq!(stayed.count(), on_the_first);
+    }
+}

@@ -46,7 +46,7 @@ impl<'a> Cluster<'a> {
         let count = rng.u16(1..=MAX_SHARDS);
         let topology = Topology::open(None, count, &["/".into()], |_| ()).unwrap();
         topology.preload(setup::definitions());
-        topology.relocate(homes).unwrap();
+        topology.relocate(homes, false).unwrap();
         let options = LogOptions {
             segment_bytes: rng.u64(16..96) << 10,
             segment_places: rng.usize(16..200),

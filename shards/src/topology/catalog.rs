@@ -65,6 +65,8 @@ impl Vhost {
 pub(super) struct Catalog {
     /// The highest id that a stored queue has had, even one that has been deleted since.
     pub newest_queue: u64,
+    /// How many shards the queues were last spread over, or zero if that is not finished.
+    pub balanced_shards: u16,
     entries: BTreeMap<u64, Entry>,
     vhosts: HashMap<VhostId, Vhost>,
     vhost_ids: BTreeMap<String, VhostId>,
@@ -88,6 +90,7 @@ impl Catalog {
     pub fn new(shards: u16) -> Self {
         Self {
             newest_queue: 0,
+            balanced_shards: 0,
             entries: BTreeMap::new(),
             vhosts: HashMap::default(),
             vhost_ids: BTreeMap::new(),

@@ -29,6 +29,8 @@ const FACTS: TableDefinition<&str, u64> = TableDefinition::new("facts");
 const FORMAT_FACT: &str = "format";
 const UNUSED_ID_FACT: &str = "unused id";
 const NEWEST_QUEUE_FACT: &str = "newest queue";
+/// Absent until the queues have first been spread.
+const BALANCED_FACT: &str = "balanced shards";
 /// Zero while there is no journal.
 const ROUND_FACT: &str = "journal round";
 
@@ -202,13 +204,17 @@ fn read(
         write(database, Journal::read(&journal_path(path), round)?, 0)?;
     }
     catalog.newest_queue = fact(database, NEWEST_QUEUE_FACT)?;
+    catalog.balanced_shards = find_fact(database, BALANCED_FACT)?.unwrap_or(0) as u16;
     load(database, catalog)?;
     Ok(fact(database, UNUSED_ID_FACT)?)
 }
 
 fn fact(database: &Database, name: &str) -> Result<u64, redb::Error> {
-    let value = database.begin_read()?.open_table(FACTS)?.get(name)?.map(|value| value.value());
-    value.ok_or_else(|| redb::Error::Corrupted(format!("no {name}")))
+    find_fact(database, name)?.ok_or_else(|| redb::Error::Corrupted(format!("no {name}")))
+}
+
+fn find_fact(database: &Database, name: &str) -> Result<Option<u64>, redb::Error> {
+    Ok(database.begin_read()?.open_table(FACTS)?.get(name)?.map(|value| value.value()))
 }
 
 fn load(database: &Database, catalog: &mut Catalog) -> Result<(), redb::Error> {
@@ -235,6 +241,7 @@ fn operations<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Operatio
             Operation::Remove { id: entry.id(), is_queue: matches!(entry, Entry::Queue(_)) }
         }
         Change::IdsReserved(below) => Operation::ReserveIds { below: *below },
+        Change::Balanced(shards) => Operation::Balance { shards: *shards },
     };
     changes.into_iter().filter(|change| change.is_stored()).map(operation).collect()
 }
@@ -262,6 +269,7 @@ fn write(
                 }
             }
             Operation::ReserveIds { below } => drop(facts.insert(UNUSED_ID_FACT, below)?),
+            Operation::Balance { shards } => drop(facts.insert(BALANCED_FACT, u64::from(shards))?),
         }
     }
     facts.insert(NEWEST_QUEUE_FACT, newest_queue)?;

@@ -29,6 +29,7 @@ pub(super) enum Operation {
     Put { id: u64, record: Vec<u8> },
     Remove { id: u64, is_queue: bool },
     ReserveIds { below: u64 },
+    Balance { shards: u16 },
 }
 
 pub(super) struct Journal {

@@ -164,12 +164,23 @@ impl Topology {
         registry.take_changes();
     }
 
-    /// Moves queues to other logs, all or none, and waits for the disk. Only for start-up,
-    /// before there is a replica.
-    pub fn relocate(&self, moves: &[(QueueId, LogId)]) -> Result<(), DefinitionsError> {
+    /// Whether the queues have been spread over as many shards as there are now.
+    pub(crate) fn is_balanced(&self) -> bool {
+        let registry = &lock(&self.shared.writer).registry;
+        registry.catalog().balanced_shards == registry.catalog().shards()
+    }
+
+    /// Moves queues to other logs, all or none, and waits for the disk. `is_balanced` says that no
+    /// more need to move. Only for start-up, before there is a replica.
+    pub(crate) fn relocate(
+        &self,
+        moves: &[(QueueId, LogId)],
+        is_balanced: bool,
+    ) -> Result<(), DefinitionsError> {
         let mut writer = lock(&self.shared.writer);
         assert!(!self.board.has_subscribers(), "queues are relocated before any replica exists");
         moves.iter().for_each(|&(queue, log)| writer.registry.relocate(queue, log));
+        writer.registry.set_balanced(is_balanced);
         let changes = writer.registry.take_changes();
         match &writer.backing {
             Backing::Memory => Ok(()),

@@ -131,7 +131,7 @@ impl Replica {
             Change::Added(entry) => self.router.add(entry),
             Change::Removed(entry) => self.router.remove(entry),
             Change::Replaced { old, new } => self.router.replace(old, new),
-            Change::IdsReserved(_) => {}
+            Change::IdsReserved(_) | Change::Balanced(_) => {}
         }
         let is_here = |queue: &QueueEntry| queue.address.shard == self.shard;
         match change {

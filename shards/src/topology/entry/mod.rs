@@ -94,6 +94,8 @@ pub(super) enum Change {
     },
     /// Ids below this may be in use.
     IdsReserved(u64),
+    /// The queues are where they should be for this many shards.
+    Balanced(u16),
 }
 
 impl Change {
@@ -106,7 +108,7 @@ impl Change {
             }
             // The others' records say nothing that can change.
             Self::Replaced { new, .. } => matches!(new, Entry::Vhost(_)),
-            Self::IdsReserved(_) => true,
+            Self::IdsReserved(_) | Self::Balanced(_) => true,
         }
     }
 }

@@ -90,6 +90,7 @@ impl Registry {
                 Change::Removed(entry) => self.catalog.insert(entry),
                 Change::Replaced { old, .. } => drop(self.catalog.replace(old)),
                 Change::IdsReserved(_) => {}
+                Change::Balanced(_) => unreachable!("no edit moves a queue"),
             }
         }
     }
@@ -126,7 +127,11 @@ impl Registry {
                 let remnant = self.catalog.queue(id).filter(|queue| queue.is_remnant());
                 self.delete(remnant.map(|_| id.0).into_iter().collect());
             }
-            Request::RelocateQueue(id, log) => self.relocate(id, log),
+            Request::RelocateQueue(id, log) => {
+                self.relocate(id, log);
+                // No start may undo an operator's choice.
+                self.set_balanced(true);
+            }
             Request::DeleteOwnedQueues => {
                 let owned =
                     origin.connection.iter().flat_map(|&owner| self.catalog.owned_by(owner));

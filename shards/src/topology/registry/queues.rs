@@ -115,6 +115,14 @@ impl Registry {
         }
     }
 
+    /// If so, the queues stay where they are until the number of shards changes.
+    pub fn set_balanced(&mut self, is_balanced: bool) {
+        let shards = if is_balanced { self.catalog.shards() } else { 0 };
+        if std::mem::replace(&mut self.catalog.balanced_shards, shards) != shards {
+            self.changes.push(Change::Balanced(shards));
+        }
+    }
+
     /// Makes a plain durable queue, for an id that only a log knows.
     pub fn adopt_queue(&mut self, vhost: VhostId, id: QueueId, log: LogId, name: String) {
         assert!(self.catalog.get(id.0).is_none(), "an adopted id is free");

@@ -34,7 +34,7 @@ impl Broker {
         let (wake, woken) = flume::unbounded();
         let wake = move |shard| _ = wake.send(shard);
         let topology = Topology::open(path, shards, &["/".into(), "other".into()], wake).unwrap();
-        topology.relocate(moves).unwrap();
+        topology.relocate(moves, false).unwrap();
         let hosted = topology.queues().into_iter().map(|queue| (queue.address, queue)).collect();
         let replicas = (0..shards).map(|shard| topology.replica(ShardId(shard))).collect();
         Self { topology, replicas, hosted, woken }
