@@ -93,6 +93,8 @@ pub enum Command {
     Release {
         slot: ConsumerSlot,
     },
+    /// [`Reply::Done`]. Deliveries that needed no acknowledgement, and never left, rejoin the queue.
+    GiveBack(Vec<Delivery>),
     /// [`Reply::Done`], after the last delivery under the old limits.
     Limit {
         slot: ConsumerSlot,

@@ -6,7 +6,7 @@ use super::Queue;
 use super::consumer::{Consumer, State};
 use super::consumers::Consumers;
 use super::context::Context;
-use super::dispatch::Return;
+use super::dispatch::{Return, reissue};
 use crate::command::{ChannelAddress, Command, ConsumerSlot, Notice, Outcome, Reply, Subscription};
 use crate::ids::ShardId;
 use crate::refusal::Refusal;
@@ -69,6 +69,11 @@ impl Queue {
             Command::Release { slot } => {
                 self.settle(from, slot, 0..u64::MAX, None, cx);
                 self.cancel(from, slot, cx)
+            }
+            Command::GiveBack(deliveries) => {
+                // Their places are gone, so they go to the back.
+                deliveries.iter().for_each(|it| self.enqueue(reissue(&it.message, it.returns), cx));
+                Sequel::Reply(Reply::Done)
             }
             Command::Settle { slot, numbers, outcome } => {
                 self.settle(from, slot, numbers, Some(outcome), cx);

@@ -199,7 +199,7 @@ impl Queue {
 }
 
 /// A copy of a delivered message that carries its history on.
-fn reissue(message: &Message, returns: u32) -> Message {
+pub(super) fn reissue(message: &Message, returns: u32) -> Message {
     Message::new(&Envelope { returns, redelivered: true, ..message.envelope() }, message.body())
 }
 

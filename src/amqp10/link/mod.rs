@@ -14,7 +14,7 @@ mod view;
 
 use std::sync::Arc;
 
-use leveret_shards::command::{Command, ConsumerSlot, Notice, Outcome, Reply};
+use leveret_shards::command::{Command, ConsumerSlot, Delivery, Notice, Outcome, Reply};
 use leveret_shards::ids::QueueAddress;
 use leveret_shards::message::Message;
 use leveret_shards::topology::{QueueEntry, Request};
@@ -96,6 +96,8 @@ pub struct Link {
     role: Role,
     task: Option<Task>,
     disposal: Option<Disposal>,
+    /// The queue of a pre-settled receiver that has been released. It kept no copy of its deliveries.
+    owed_queue: Option<QueueAddress>,
     /// What went wrong while it had a task.
     failure: Option<Box<Fault>>,
     is_closed: bool,
@@ -114,6 +116,7 @@ impl Link {
             role,
             task: None,
             disposal: None,
+            owed_queue: None,
             failure: None,
             is_closed: false,
         }
@@ -170,6 +173,7 @@ impl Link {
             (Notice::Deliveries { deliveries, .. }, Role::Outbound(outbound)) => {
                 outbound.deliver(deliveries, cx)?;
             }
+            (Notice::Deliveries { deliveries, .. }, Role::None) => self.give_back(deliveries, cx),
             (Notice::Credit { state, .. }, Role::Outbound(outbound)) => {
                 outbound.report(state, cx)?
             }
@@ -308,15 +312,27 @@ impl Link {
             cx.scope.shard.pause(cx.scope.address());
             missing_replies += 1;
         }
+        self.task = Some(Task::Quiet { missing_replies, farewell: Some(farewell) });
         match &mut self.role {
             Role::Inbound(inbound) => inbound.close(cx),
             Role::Outbound(outbound) => {
-                outbound.close(cx);
+                self.owed_queue = outbound.queue().filter(|_| outbound.no_ack);
+                let unsent = outbound.close(cx);
                 self.role = Role::None;
+                self.give_back(unsent, cx);
             }
             Role::None => {}
         }
-        self.task = Some(Task::Quiet { missing_replies, farewell: Some(farewell) });
+    }
+
+    /// For deliveries that a released link will never write.
+    fn give_back(&mut self, unsent: Vec<Delivery>, cx: &mut Context) {
+        let Some(queue) = self.owed_queue.filter(|_| !unsent.is_empty()) else { return };
+        let Some(Task::Quiet { missing_replies, .. }) = &mut self.task else {
+            unreachable!("a release is answered after the last delivery");
+        };
+        *missing_replies += 1;
+        cx.scope.tell(queue, Command::GiveBack(unsent));
     }
 
     fn leave(&mut self, farewell: Farewell, cx: &mut Context) {

@@ -40,7 +40,7 @@ enum Pending {
     /// With how many of them have been begun.
     Deliveries(Vec<Delivery>, usize),
     /// The frames that a message still needs.
-    Rest(TransferHead, [Bytes; 2]),
+    Rest(TransferHead, [Bytes; 2], Delivery),
     Flow(CreditState),
 }
 
@@ -156,14 +156,14 @@ impl Outbound {
 
     /// Writes as much as the session's window takes. If any is left, the link waits its turn.
     pub fn send_backlog(&mut self, cx: &mut Context) -> Result {
-        let result = self.write_backlog(cx);
+        self.write_backlog(cx)?;
         match self.backlog.front() {
             // Few clients cope with frames of another link in the middle of a message.
             Some(Pending::Rest(..)) => cx.session.stalled.push_front(cx.scope.channel),
             Some(_) => cx.session.stalled.push_back(cx.scope.channel),
             None => {}
         }
-        result
+        Ok(())
     }
 
     fn write_backlog(&mut self, cx: &mut Context) -> Result {
@@ -180,17 +180,17 @@ impl Outbound {
                     let flow = LinkFlow { delivery_count, credit, available, drain };
                     cx.session.send_flow(Some((self.handle, flow)), cx.scope.peer);
                 }
-                Pending::Rest(head, mut pieces) => {
+                Pending::Rest(head, mut pieces, delivery) => {
                     if write_frame(head, &mut pieces, cx) {
-                        self.backlog.push_front(Pending::Rest(head, pieces));
+                        self.backlog.push_front(Pending::Rest(head, pieces, delivery));
                     }
                 }
                 Pending::Deliveries(deliveries, mut begun) => {
-                    let rest = self.write_deliveries(&deliveries, &mut begun, cx)?;
+                    let rest = self.write_deliveries(&deliveries, &mut begun, cx);
                     if begun < deliveries.len() {
                         self.backlog.push_front(Pending::Deliveries(deliveries, begun));
                     }
-                    rest.into_iter().for_each(|rest| self.backlog.push_front(rest));
+                    rest?.into_iter().for_each(|rest| self.backlog.push_front(rest));
                 }
             }
             if is_from_queue {
@@ -242,6 +242,7 @@ impl Outbound {
                 rest = Some(Pending::Rest(
                     head,
                     [Bytes::copy_from_slice(&lead.bytes[TransferHead::BYTES..]), tail],
+                    delivery.clone(),
                 ));
                 break;
             }
@@ -286,8 +287,8 @@ impl Outbound {
         self.queue().inspect(|&queue| self.settlements.flush(queue, SLOT, scope));
     }
 
-    /// Makes the session forget the link.
-    pub fn close(&mut self, cx: &mut Context) {
+    /// Makes the session forget the link. Returns the deliveries that it has not written in full.
+    pub fn close(&mut self, cx: &mut Context) -> Vec<Delivery> {
         let key = cx.scope.channel;
         cx.scope.peer.consumers -= 1;
         if !self.backlog.is_empty() {
@@ -297,6 +298,12 @@ impl Outbound {
         for id in held.map(|(id, _)| id).take(self.unacked).collect::<Vec<_>>() {
             cx.session.unacked.remove(id..id + 1, |_, _| ());
         }
+        let unsent = |pending| match pending {
+            Pending::Deliveries(mut deliveries, begun) => deliveries.split_off(begun),
+            Pending::Rest(.., delivery) => vec![delivery],
+            Pending::Flow(_) => Vec::new(),
+        };
+        self.backlog.drain(..).flat_map(unsent).collect()
     }
 }
 

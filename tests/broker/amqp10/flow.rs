@@ -93,6 +93,31 @@ fn a_message_spans_frames_and_windows_and_an_aborted_one_is_dropped() {
 }
 
 #[test]
+fn a_pre_settled_receiver_loses_nothing_that_it_was_not_sent() {
+    const SETTLED: u8 = 1;
+    let broker = Broker::start();
+    let large = "l".repeat(2000);
+    // Its window ends after a whole message, or in the middle of one; or it takes no large one.
+    for (window, max_bytes, whole) in [(1, 0_u64, 1), (3, 0, 2), (99, 1000, 2)] {
+        let texts = ["a", "b", &large, "c"];
+        Client10::connect(&broker).put("q", &texts);
+        let mut raw = Raw::open(&broker, fields!["raw", NULL, 512_u32]).0.begin(window);
+        let source = composite(SOURCE, fields!["q"]);
+        raw.send(
+            ATTACH,
+            fields!["r", 0_u32, true, SETTLED, NULL, source, NULL, NULL, NULL, NULL, max_bytes],
+        );
+        raw.expect(ATTACH);
+        raw.flow(window, fields![0_u32, 0_u32, 9_u32]);
+        (0..if max_bytes == 0 { window } else { 2 }).for_each(|_| drop(raw.expect(TRANSFER)));
+        raw.send(DETACH, fields![0_u32, true]);
+        raw.expect(DETACH);
+        let flagged: Vec<_> = texts[whole..].iter().map(|text| format!("{text}*")).collect();
+        assert_eq!(Client::connect(&broker).channel().drain("q"), flagged);
+    }
+}
+
+#[test]
 fn each_unsettled_transfer_is_settled_once_and_credit_is_renewed() {
     let broker = Broker::start();
     let mut raw = Raw::session(&broker);
