@@ -80,7 +80,7 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
         moving: Default::default(),
         stopping,
     };
-    http::start(http_listeners, api)?;
+    let http = http::start(http_listeners, api)?;
     let certificates = tls.map(Tls::watch).transpose()?;
     let address = |service| settings.transport.address(service).map(tracing::field::display);
     tracing::info!(
@@ -99,6 +99,7 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
     let signal = await_stop(&mut signals, certificates.as_ref());
     supervisor::stopping();
     tracing::info!(signal, "stopping");
+    let _moves = http.hold_moves();
     server.stop()?;
     tracing::info!("stopped");
     Ok(())

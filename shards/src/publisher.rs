@@ -31,6 +31,7 @@ pub(crate) struct Batch {
     pub serial: u64,
     /// Whether the receipt must wait for the disk.
     pub confirm: bool,
+    pub needs_room: bool,
     pub parcels: Vec<Parcel>,
 }
 
@@ -70,6 +71,8 @@ struct Flight {
 pub struct Publisher {
     /// Whether a message counts as taken only once it is on disk, if it goes there.
     pub confirm: bool,
+    /// Whether a full queue only refuses its messages, whatever that queue's overflow is.
+    pub needs_room: bool,
     /// The numbers of the messages that wait for the next flush.
     staged: Range<u64>,
     flights: VecDeque<Flight>,

@@ -35,6 +35,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use leveret_shards::topology::Topology;
 use serde_json::json;
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::timeout;
 
 use self::error::ApiError;
 use crate::access::Access;
@@ -58,20 +61,38 @@ pub struct Api {
     pub access: &'static Access,
     pub sessions: sessions::Sessions,
     /// Held while messages or a queue move: the engine lets one holder at a time stop a queue.
-    pub moving: tokio::sync::Mutex<()>,
+    pub moving: Mutex<()>,
     pub stopping: Arc<AtomicBool>,
+}
+
+/// The running HTTP thread.
+pub struct Http {
+    api: Arc<Api>,
+    runtime: Handle,
+}
+
+impl Http {
+    /// Waits for the step of a move that is under way, which a stop would leave in both queues.
+    /// No other begins while the result lives.
+    pub fn hold_moves(&self) -> Option<MutexGuard<'_, ()>> {
+        // A step can wait for room on the disk.
+        const PATIENCE: Duration = Duration::from_secs(10);
+        self.runtime.block_on(async { timeout(PATIENCE, self.api.moving.lock()).await.ok() })
+    }
 }
 
 /// Serves `listeners` until the process ends. Call it once the shards serve, since the health
 /// check passes from then until `stopping` is set.
-pub fn start(listeners: Vec<Listener>, api: Api) -> Result<(), HttpError> {
+pub fn start(listeners: Vec<Listener>, api: Api) -> Result<Http, HttpError> {
     let api = Arc::new(api);
     // A router's own layers run only after it has chosen a route.
     let routes = Router::new().fallback_service(routes().with_state(api.clone()));
     let routes =
         routes.layer(map_request(without_final_slash)).layer(map_request(without_idle_body));
     let routes = routes.layer(map_response(with_error_in_json));
-    Ok(serve::start(listeners, routes, &api.settings, watch::keep_watching(api.clone()))?)
+    let runtime =
+        serve::start(listeners, routes, &api.settings, watch::keep_watching(api.clone()))?;
+    Ok(Http { api, runtime })
 }
 
 /// A test holds each of them against its table of who may use it.
@@ -108,7 +129,7 @@ async fn without_idle_body(mut request: Request) -> Request {
     const PATIENCE: Duration = Duration::from_secs(1);
     if request.method() == Method::DELETE {
         let body = std::mem::take(request.body_mut());
-        drop(tokio::time::timeout(PATIENCE, to_bytes(body, MAX_BYTES)).await);
+        drop(timeout(PATIENCE, to_bytes(body, MAX_BYTES)).await);
     }
     request
 }

@@ -15,6 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio_rustls::TlsAcceptor;
 
 use crate::listen::Listener;
@@ -49,7 +50,7 @@ pub fn start(
     routes: Router,
     settings: &Settings,
     background: impl Future<Output = ()> + Send + 'static,
-) -> io::Result<()> {
+) -> io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for Listener { is_proxied, tls, sockets, .. } in listeners {
         let site = Site { routes: routes.clone(), tls, head_timeout: settings.handshake_timeout };
@@ -60,8 +61,9 @@ pub fn start(
         }
     }
     runtime.spawn(background);
+    let handle = runtime.handle().clone();
     let run = move || runtime.block_on(std::future::pending::<()>());
-    thread::Builder::new().name("http".into()).spawn(run).map(drop)
+    thread::Builder::new().name("http".into()).spawn(run).map(|_| handle)
 }
 
 impl Site {

@@ -130,6 +130,43 @@ fn what_no_target_takes_stays() {
 }
 
 #[test]
+fn a_full_target_neither_drops_nor_dead_letters_for_a_move() {
+    for overflow in ["drop-head", "reject-publish-dlx"] {
+        let mut trial = Trial::start();
+        trial.mortal_queue([("x-max-length", 3.into()), ("x-overflow", string(overflow))]);
+        trial.declare("parked");
+        trial.put("q", 0..1);
+        trial.put("parked", 1..6);
+        assert_eq!(
+            move_from(&trial, "parked", json!({"queue": "q"})),
+            json!({"moved": 2, "left": 3})
+        );
+        trial.expect_exactly("q", 0..3);
+        trial.expect_exactly("parked", 3..6);
+        assert_eq!(trial.depth("dead"), 0);
+    }
+}
+
+#[test]
+fn a_stop_in_the_middle_of_a_move_repeats_no_message() {
+    const COUNT: u64 = 20_000;
+    let mut broker = Broker::start();
+    let mut wire = Wire::open(&broker);
+    ["q", "other"].into_iter().for_each(|queue| wire.declare(queue));
+    wire.fill(to_queue("q"), 0..COUNT);
+    let mut command = leveret(broker.home());
+    command.args(["queues", "move", "q", "--to-queue", "other", "--url"]);
+    let mut mover = Process::spawn(command.arg(format!("http://{}", broker.http)));
+    poll("the first page", || (wire.depth("other") > 0).then_some(()));
+    drop(wire);
+    broker.stop();
+    mover.wait();
+    broker.restart(&[]);
+    let mut wire = Wire::open(&broker);
+    assert_eq!(wire.depth("other") + wire.depth("q"), COUNT);
+}
+
+#[test]
 fn a_queue_that_deduplicates_takes_its_own_messages_back() {
     let mut trial = Trial::start();
     trial.queue("q", [("x-deduplication-window", HOUR_MS.into())]);

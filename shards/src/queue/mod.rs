@@ -256,7 +256,7 @@ impl Queue {
     }
 
     /// Whether the message fits, once consumers have taken what they can.
-    fn makes_room_for(&mut self, message: &Message, cx: &mut Context) -> bool {
+    pub fn makes_room_for(&mut self, message: &Message, cx: &mut Context) -> bool {
         let added = Tally { count: 1, body_bytes: message.body().len() as u64 };
         let settings = cx.definition.settings();
         if exceeds(self.ready.tally() + added, settings) && !self.is_held(cx) {

@@ -193,10 +193,14 @@ impl Shard {
             };
             let (appends, mut persistent) = (cx.journal.appends, false);
             let refused_before = receipt.refused.len();
-            for parcel in run {
-                persistent |= parcel.message.is_persistent();
-                if let Some(message) = queue.publish(parcel.message, held, &mut cx) {
-                    receipt.refused.push(Parcel { message, ..parcel });
+            if batch.needs_room {
+                persistent = publish_if_room(queue, run.collect(), &mut receipt.refused, &mut cx);
+            } else {
+                for parcel in run {
+                    persistent |= parcel.message.is_persistent();
+                    if let Some(message) = queue.publish(parcel.message, held, &mut cx) {
+                        receipt.refused.push(Parcel { message, ..parcel });
+                    }
                 }
             }
             let refused = (receipt.refused.len() - refused_before) as u64;
@@ -288,4 +292,23 @@ impl Shard {
         self.submit(vhost, request(id), ticket);
         self.refresh_topology();
     }
+}
+
+/// Returns whether any is persistent. It has a loop of its own, so that others pay nothing for it.
+#[cold]
+fn publish_if_room(
+    queue: &mut Queue,
+    parcels: Vec<Parcel>,
+    refused: &mut Vec<Parcel>,
+    cx: &mut Context,
+) -> bool {
+    let persistent = parcels.iter().any(|parcel| parcel.message.is_persistent());
+    for parcel in parcels {
+        if !queue.makes_room_for(&parcel.message, cx) {
+            refused.push(parcel);
+        } else if let Some(message) = queue.publish(parcel.message, true, cx) {
+            refused.push(Parcel { message, ..parcel });
+        }
+    }
+    persistent
 }

@@ -159,10 +159,11 @@ impl Shard {
         if batches.iter().any(|(way, parcels)| self.detours.divert(*way, parcels)) {
             batches = self.detours.sort(batches.into_iter().map(|it| it.1)).into();
         }
-        let (serial, confirm) = (publisher.take_off(batches.len(), bytes), publisher.confirm);
+        let serial = publisher.take_off(batches.len(), bytes);
+        let Publisher { confirm, needs_room, .. } = *publisher;
         for (way, parcels) in batches {
             way.inspect(|&shard| observe(shard, parcels.len()));
-            self.post(way, Packet::Batch(Batch { sender, serial, confirm, parcels }));
+            self.post(way, Packet::Batch(Batch { sender, serial, confirm, needs_room, parcels }));
         }
     }
 

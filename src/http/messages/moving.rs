@@ -4,6 +4,7 @@
 //! are confirmed are removed. A crash can leave a message in both places, and never in neither.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -25,6 +26,7 @@ use crate::http::caller::Caller;
 use crate::http::editing::find_queue;
 use crate::http::error::{ApiError, Result};
 use crate::http::json::Body;
+use crate::server::Stopping;
 
 /// A misspelt filter must not move everything.
 #[derive(Deserialize)]
@@ -145,6 +147,9 @@ impl Mover {
             from.filter(|mark| !mark.is_delayed() && unseen > 0 && self.wants_more())
         {
             let api = self.api.clone();
+            if api.stopping.load(Ordering::Relaxed) {
+                return Err(Stopping.into());
+            }
             let _turn = api.moving.lock().await;
             let moved = self.move_page(mark, &mut unseen).await;
             let (taken, next) =
@@ -186,7 +191,11 @@ impl Mover {
                 }
             }
         }
-        let fates = publish::send(&self.line.session, self.line.queue.vhost, outgoing).await?;
+        // Of an exchange's several queues, one that is always full must not hold up the others.
+        let needs_room =
+            !matches!(&self.target, Target::Exchange { exchange, .. } if !exchange.name.is_empty());
+        let Line { session, queue } = &self.line;
+        let fates = publish::send(session, queue.vhost, outgoing, needs_room).await?;
         let taken = chosen.into_iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Taken);
         let taken: Vec<_> = taken.map(|(sighting, _)| sighting).collect();
         self.done.left += (fates.len() - taken.len()) as u64;

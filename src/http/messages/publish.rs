@@ -55,7 +55,7 @@ pub async fn publish(
     let session = api.remote.session(ShardId(0));
     let size_bytes = request.payload.len();
     let outgoing = work_on(size_bytes, move || admit(request, &exchange, &caller, &api)).await?;
-    match send(&session, vhost, vec![outgoing]).await?.remove(0) {
+    match send(&session, vhost, vec![outgoing], false).await?.remove(0) {
         Fate::Taken => Ok(Json(json!({"routed": true}))),
         Fate::Unroutable => Ok(Json(json!({"routed": false}))),
         Fate::Refused(refusal) => Err(refusal.into()),
@@ -129,11 +129,17 @@ pub enum Fate {
     Refused(Refusal),
 }
 
-/// Publishes the messages, and waits until the fate of each is known.
-pub async fn send(session: &Session, vhost: VhostId, messages: Vec<Outgoing>) -> Result<Vec<Fate>> {
+/// Publishes the messages, and waits until the fate of each is known. `needs_room` is the
+/// [`Publisher`]'s.
+pub async fn send(
+    session: &Session,
+    vhost: VhostId,
+    messages: Vec<Outgoing>,
+    needs_room: bool,
+) -> Result<Vec<Fate>> {
     let sending = session.with_shard(move |shard, from| {
         let mut publisher = Publisher::default();
-        publisher.confirm = true;
+        (publisher.confirm, publisher.needs_room) = (true, needs_room);
         if shard.is_disk_nearly_full() {
             return None;
         }

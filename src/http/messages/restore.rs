@@ -116,7 +116,8 @@ pub async fn restore(
 
     let direct = |message| Outgoing { message, way: Way::Direct(name.clone().into()) };
     let fates =
-        publish::send(&line.session, vhost, messages.into_iter().map(direct).collect()).await?;
+        publish::send(&line.session, vhost, messages.into_iter().map(direct).collect(), true)
+            .await?;
     let taken = fates.iter().take_while(|fate| **fate == Fate::Taken).count();
     match fates.get(taken) {
         Some(Fate::Refused(refusal)) => reason = Some(refusal.to_string()),
