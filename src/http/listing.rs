@@ -28,6 +28,19 @@ const MAX_BACKTRACKS: usize = 1000;
 /// No other request is served while a pattern is tried on the queues.
 const MAX_FILTER_TIME: Duration = Duration::from_secs(1);
 
+/// Fields that all items of a list may lack for now, or whose own fields clients choose.
+const OPEN_FIELDS: [&str; 9] = [
+    "arguments",
+    "client_properties",
+    "container_id",
+    "definition",
+    "idle_since",
+    "message_stats",
+    "policy",
+    "user_provided_name",
+    "value",
+];
+
 /// One item of a list. It becomes JSON only if it is sent.
 pub trait Row: Send + 'static {
     fn name(&self) -> &str;
@@ -104,6 +117,11 @@ impl<S: Sync> FromRequestParts<S> for Listing {
 impl Listing {
     /// `rows` come in the order that they should have if the request names none.
     pub fn respond<R: Row>(self, rows: Vec<R>) -> Result<Response> {
+        let is_open = self.sort.split('.').next().is_some_and(|name| OPEN_FIELDS.contains(&name));
+        let has_field = |row: &R| find_field(&row.render(), &self.sort).is_some();
+        if !(self.sort.is_empty() || rows.is_empty() || is_open || rows.iter().any(has_field)) {
+            return Err(self.unknown_sort());
+        }
         let chosen = self.choose(rows, R::name, |row| SortKey::from(row.sort_key(&self.sort)))?;
         Ok(self.send(chosen))
     }
@@ -114,6 +132,13 @@ impl Listing {
 
     pub fn sort_field(&self) -> &str {
         &self.sort
+    }
+
+    pub fn unknown_sort(&self) -> ApiError {
+        ApiError::bad_request(format_args!(
+            "cannot sort by '{}': this list has no such field",
+            self.sort
+        ))
     }
 
     /// The first half of [`Self::respond`], for rows that are only borrowed. `key` gives a row's
@@ -235,8 +260,12 @@ impl Listing {
 }
 
 /// `path` has dots between the names of nested fields.
+fn find_field<'a>(item: &'a Value, path: &str) -> Option<&'a Value> {
+    path.split('.').try_fold(item, |at, part| at.get(part))
+}
+
 fn field_at<'a>(item: &'a Value, path: &str) -> &'a Value {
-    path.split('.').try_fold(item, |at, part| at.get(part)).unwrap_or(&Value::Null)
+    find_field(item, path).unwrap_or(&Value::Null)
 }
 
 /// The rows that a stable sort would put in `span`, without sorting the others.

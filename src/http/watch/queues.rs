@@ -117,7 +117,7 @@ fn choose<'a>(
             listing.choose(rows, name, |(_, row)| row.figures.peek().map_or(0, &figure))
         }
         (_, "name") if vhosts.len() > 1 => listing.choose(rows, name, |row| row.0),
-        (_, "name" | "vhost" | "node") => listing.choose(rows, name, |_| ()),
+        (_, "" | "name" | "vhost" | "node") => listing.choose(rows, name, |_| ()),
         (_, "shard") => listing.choose(rows, name, |(_, row)| row.shard),
         (_, "idle_since") => listing.choose(rows, name, |(_, row)| row.active_ms),
         (_, "state") => listing.choose(rows, name, |(_, row)| state(row)),
@@ -126,8 +126,8 @@ fn choose<'a>(
         (_, "policy") => {
             listing.choose(rows, name, |&(_, row)| row.definition.policy().map(|it| &*it.name))
         }
-        _ if !rows.first().is_some_and(|(_, row)| has_field(&row.definition, field)) => {
-            listing.choose(rows, name, |_| ())
+        _ if rows.first().is_some_and(|(_, row)| !has_field(&row.definition, field)) => {
+            Err(listing.unknown_sort())
         }
         _ => listing.choose(rows, name, |(_, row)| {
             SortKey::from(describe_definition(&row.definition).sort_key(field))
@@ -135,7 +135,6 @@ fn choose<'a>(
     }
 }
 
-/// Without it there is nothing to sort by, and no need to describe every queue.
 fn has_field(queue: &QueueEntry, field: &str) -> bool {
     describe_definition(queue).get(field.split_once('.').map_or(field, |it| it.0)).is_some()
 }

@@ -86,3 +86,24 @@ fn a_queue_shows_its_policy_until_that_is_deleted() {
     http.ok("DELETE", "/api/policies/%2F/p", Value::Null);
     expect(&http, "/api/queues/%2F/q", json!({"policy": null}));
 }
+
+#[test]
+fn a_list_is_not_sorted_by_a_field_that_it_lacks() {
+    let broker = Broker::start();
+    let (mut wire, http) = (Wire::open(&broker), Http::guest(&broker));
+    wire.declare("q");
+    for (list, field, status) in [
+        ("queues", "memory", 400),
+        ("queues", "message_stats.pubish", 400),
+        ("exchanges", "nmae", 400),
+        ("connections", "recv_oct_details.rat", 400),
+        ("queues", "arguments.x-max-length", 200),
+        ("exchanges", "policy", 200),
+        ("channels", "message_stats.publish_details.rate", 200),
+        ("connections", "recv_oct_details.rate", 200),
+    ] {
+        let (found, answer) = http.call("GET", &format!("/api/{list}?sort={field}"), Value::Null);
+        assert_eq!(found, status, "{list} by {field}: {answer}");
+        assert!(status == 200 || answer["reason"].as_str().unwrap().contains(field), "{answer}");
+    }
+}
