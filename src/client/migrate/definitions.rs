@@ -36,6 +36,19 @@ impl Definitions {
         items(&self.0["queues"])
     }
 
+    /// No request takes the messages out of a delayed exchange.
+    pub fn note_delays(&self, report: &mut Report) {
+        for delayed in
+            items(&self.0["exchanges"]).iter().filter(|it| it["type"] == "x-delayed-message")
+        {
+            let (vhost, name) = (text(&delayed["vhost"]), text(&delayed["name"]));
+            report.notes.push(format!(
+                "Any messages that wait in exchange '{name}' in vhost '{vhost}' stay at the source; \
+                 run this again once they are due."
+            ));
+        }
+    }
+
     /// Imports all but the user whom `target` is logged in as.
     pub fn import(mut self, target: &Api, report: &mut Report) -> Result<Option<OwnUser>> {
         report.definitions = Some(self.0.clone());

@@ -48,6 +48,7 @@ struct Queue {
 
 impl<'a> Source<'a> {
     pub fn survey(self, definitions: &Definitions, report: &mut Report) -> Result<Waiting<'a>> {
+        definitions.note_delays(report);
         let mut vhosts = BTreeMap::<_, Vec<_>>::new();
         for queue in definitions.queues() {
             let (vhost, name) = (text(&queue["vhost"]), text(&queue["name"]));

@@ -270,7 +270,7 @@ fn without_place(error: ApiError) -> ApiError {
     ApiError::bad_request(error.reason.rsplit_once(" at line ").map_or(&*error.reason, |it| it.0))
 }
 
-/// In the order of the file, each with its line and what it is about.
+/// In the order of the file, each with what it is about, and its line if the file has several.
 fn describe(mut problems: Vec<(Source, String)>, file: &[u8]) -> Vec<String> {
     let offset = |source: &Source| match source {
         Source::Item { text, .. } => text.get().as_ptr().addr() - file.as_ptr().addr(),
@@ -279,8 +279,9 @@ fn describe(mut problems: Vec<(Source, String)>, file: &[u8]) -> Vec<String> {
     let has_more = problems.len() > MAX_PROBLEMS;
     problems.truncate(MAX_PROBLEMS);
     problems.sort_by_key(|(source, _)| offset(source));
-    let (mut line, mut counted) = (1, 0);
+    let (mut line, mut counted, has_lines) = (1, 0, file.trim_ascii().contains(&b'\n'));
     let sentence = |(source, problem): (Source, String)| match &source {
+        Source::Item { kind, text } if !has_lines => format!("{kind}{}: {problem}", label(text)),
         Source::Item { kind, text } => {
             line += file[counted..offset(&source)].iter().filter(|byte| **byte == b'\n').count();
             counted = offset(&source);

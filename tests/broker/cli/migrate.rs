@@ -210,6 +210,16 @@ fn what_is_in_use_or_out_of_reach_stays_and_is_named() {
 }
 
 #[test]
+fn a_delayed_exchange_is_named_since_its_messages_stay() {
+    let pair = Pair::start();
+    run(
+        &pair.old,
+        &["exchanges declare later --type x-delayed-message --arg x-delayed-type=direct"],
+    );
+    assert!(pair.migrate("--messages").ok().text().contains("wait in exchange 'later'"));
+}
+
+#[test]
 fn the_user_who_runs_it_is_replaced_last() {
     let pair = Pair::start();
     add_user(&pair.old, "boss", "old", "management");
@@ -231,7 +241,8 @@ fn nothing_moves_if_the_definitions_clash_or_the_brokers_are_one() {
     run(&pair.old, &["queues declare other"]);
     run(&pair.new, &["queues declare q --arg x-max-priority=3"]);
     for flags in ["--messages", "--dry-run"] {
-        pair.migrate(flags).exits(6, "x-max-priority");
+        pair.migrate(flags)
+            .exits(6, "  - queue 'q' in vhost '/': inequivalent arg 'x-max-priority'");
     }
     cli(&pair.new, &format!("migrate http://{}/", pair.new.http)).exits(2, "the same broker");
     pair.migrate(&format!("--messages --from-amqp-url amqp://{}", pair.new.amqp))
