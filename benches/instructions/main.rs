@@ -5,6 +5,7 @@
 mod broker;
 mod cases;
 mod client;
+// Not through `leveret-fuzz`, which would bring its own allocator.
 #[path = "../../fuzz/src/driver.rs"]
 mod driver;
 #[expect(dead_code, reason = "the rest is for leveret-bench")]

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use leveret_shards::ids::VhostId;
 use leveret_shards::topology::{
@@ -34,14 +34,15 @@ const IN_PATH: &AsciiSet = &IN_KEY.remove(b'~');
 
 pub fn routes() -> Router<Arc<Api>> {
     const BETWEEN: &str = "/api/bindings/{vhost}/e/{source}/{kind}/{name}";
+    let to = |kind| get(list_to).layer(Extension(kind));
     Router::new()
         .route("/api/bindings", get(list))
         .route("/api/bindings/{vhost}", get(list))
         .route(BETWEEN, get(list_between).post(bind))
         .route(&format!("{BETWEEN}/{{properties_key}}"), get(show).delete(unbind))
         .route("/api/exchanges/{vhost}/{name}/bindings/source", get(list_from))
-        .route("/api/exchanges/{vhost}/{name}/bindings/destination", get(list_to_exchange))
-        .route("/api/queues/{vhost}/{name}/bindings", get(list_to_queue))
+        .route("/api/exchanges/{vhost}/{name}/bindings/destination", to(Kind::Exchange))
+        .route("/api/queues/{vhost}/{name}/bindings", to(Kind::Queue))
 }
 
 pub enum Link {
@@ -207,24 +208,15 @@ async fn list_from(
     .await
 }
 
-async fn list_to_exchange(
+async fn list_to(
     caller: Caller,
+    Extension(kind): Extension<Kind>,
     State(api): State<Arc<Api>>,
     Path((vhost, name)): Path<(String, String)>,
     listing: Listing,
 ) -> Result<Response> {
     let vhost = caller.vhost(&vhost)?;
-    respond(&api, listing, move |view| links_to(view, vhost, Kind::Exchange, &name)).await
-}
-
-async fn list_to_queue(
-    caller: Caller,
-    State(api): State<Arc<Api>>,
-    Path((vhost, name)): Path<(String, String)>,
-    listing: Listing,
-) -> Result<Response> {
-    let vhost = caller.vhost(&vhost)?;
-    respond(&api, listing, move |view| links_to(view, vhost, Kind::Queue, &name)).await
+    respond(&api, listing, move |view| links_to(view, vhost, kind, &name)).await
 }
 
 async fn list_between(

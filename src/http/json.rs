@@ -125,7 +125,7 @@ pub fn table_to_json(table: &Table) -> Json {
     Json::Object(table.0.iter().map(field).collect::<Map<_, _>>())
 }
 
-pub fn value_to_json(value: &Value) -> Json {
+fn value_to_json(value: &Value) -> Json {
     match value {
         Value::Void => Json::Null,
         Value::Bool(flag) => (*flag).into(),

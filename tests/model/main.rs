@@ -24,7 +24,6 @@ use leveret_shards::ids::{ConnectionId, VhostId};
 use self::broker::Broker;
 use self::model::{HANGING, LOST, REPEATED};
 use self::run::{Fault, Run};
-use self::setup::table;
 
 #[test]
 fn nothing_is_lost_repeated_reordered_or_left_hanging() {

@@ -10,8 +10,7 @@ use leveret_shards::ids::{ShardId, VhostId};
 
 use crate::amqp091::{handshake, take_method};
 use crate::broker::Broker;
-use crate::encode::{self, Method, durable_queue};
-use crate::setup::{string, table};
+use crate::encode::{self, Method, durable_queue, string, table};
 
 /// Three shards, and one client on the first, with channel 1 open. Its first queue is there too.
 struct Scene(Broker);

@@ -1,23 +1,11 @@
 //! How the model's queues are declared, and the policy that comes and goes.
 
 use amq_protocol::protocol::queue;
-use amq_protocol::types::{AMQPValue, FieldTable};
 use leveret_shards::topology::{ApplyTo, Edit, Policy, PolicyDeclaration, PolicyKind};
 use leveret_shards::value::Value;
 
+use crate::encode::{string, table};
 use crate::model::{Kind, QUEUES, Queue};
-
-pub fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in fields {
-        table.insert(name.into(), value);
-    }
-    table
-}
-
-pub fn string(text: &str) -> AMQPValue {
-    AMQPValue::LongString(text.into())
-}
 
 pub fn declaration(queue: Queue) -> queue::Declare {
     let (name, kind) = QUEUES[queue];

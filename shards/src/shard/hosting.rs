@@ -124,24 +124,29 @@ impl Shard {
     /// A queue, and all that it needs to work.
     #[inline]
     pub(super) fn open(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
-        self.open_marking(id, false)
+        self.open_if(id, false, |_| true)
     }
 
     /// Like [`Self::open`], and the queue will advance afterwards.
     #[inline]
     pub(super) fn touch(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
-        self.open_marking(id, true)
+        self.open_if(id, true, |_| true)
     }
 
     /// Like [`Self::touch`], for those to whom a removed queue is gone.
     #[inline]
     fn touch_live(&mut self, id: QueueId) -> Option<(&mut Queue, Context<'_>)> {
-        if self.queues.get(&id)?.is_removed { None } else { self.touch(id) }
+        self.open_if(id, true, |hosted| !hosted.is_removed)
     }
 
     #[inline]
-    fn open_marking(&mut self, id: QueueId, dirty: bool) -> Option<(&mut Queue, Context<'_>)> {
-        let hosted = &mut **self.queues.get_mut(&id)?;
+    fn open_if(
+        &mut self,
+        id: QueueId,
+        dirty: bool,
+        is_wanted: impl FnOnce(&Hosted) -> bool,
+    ) -> Option<(&mut Queue, Context<'_>)> {
+        let hosted = &mut **self.queues.get_mut(&id).filter(|hosted| is_wanted(hosted))?;
         if dirty && !mem::replace(&mut hosted.is_dirty, true) {
             self.dirty.push_back(id);
         }

@@ -41,7 +41,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::ids::{LogId, QueueId, ShardId};
 use crate::refusal::{Refusal, RefusalKind};
-pub use crate::routing::{HashedProperties, RouteMode, Routed, delay_ms};
 use board::{Asker, Board, Outcome};
 use catalog::Catalog;
 use committer::{Committer, Wake};

@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::RequestPartsExt;
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use leveret_shards::ids::VhostId;
 
 use super::collector::collect_slice;
@@ -40,14 +44,21 @@ pub struct Choice {
     pub address: Option<SocketAddr>,
 }
 
-impl Choice {
-    /// Those that the caller may see, in one virtual host or in all.
-    pub fn visible(caller: &Caller, vhost: Option<&str>) -> Result<Self> {
-        let user = (!caller.has(Tag::Monitoring)).then(|| caller.name().into());
-        let vhost = vhost.map(|name| caller.watched_vhost(name)).transpose()?;
-        Ok(Self { user, vhost, address: None })
-    }
+/// Those that the caller may see: in the virtual host that the path names, or else in all.
+impl FromRequestParts<Arc<Api>> for Choice {
+    type Rejection = Response;
 
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Response> {
+        let caller = Caller::from_request_parts(parts, api).await?;
+        let path: Option<Path<String>> =
+            parts.extract().await.map_err(IntoResponse::into_response)?;
+        let vhost = path.map(|name| caller.watched_vhost(&name)).transpose();
+        let user = (!caller.has(Tag::Monitoring)).then(|| caller.name().into());
+        Ok(Self { user, vhost: vhost.map_err(IntoResponse::into_response)?, address: None })
+    }
+}
+
+impl Choice {
     fn takes(&self, peer: &Peer) -> bool {
         self.vhost.is_none_or(|vhost| vhost == peer.vhost)
             && self.address.is_none_or(|address| address == canonical(peer.address))

@@ -47,13 +47,7 @@ fn channels(Seen { client, mut parts }: Seen<ChannelView>) -> impl Iterator<Item
     })
 }
 
-async fn list(
-    State(api): State<Arc<Api>>,
-    caller: Caller,
-    listing: Listing,
-    vhost: Option<Path<String>>,
-) -> Result<Response> {
-    let choice = Choice::visible(&caller, vhost.as_ref().map(|name| name.as_str()))?;
+async fn list(State(api): State<Arc<Api>>, choice: Choice, listing: Listing) -> Result<Response> {
     let all = census::take(&api, choice, |connection| Some(connection.channels())).await?;
     listing.respond(all.into_iter().flat_map(channels).collect())
 }

@@ -52,13 +52,7 @@ async fn client(api: &Arc<Api>, caller: &Caller, tag: Tag, name: &str) -> Result
     Ok(census::find::<()>(api, caller, tag, name, |_| Vec::new()).await?.client)
 }
 
-async fn list(
-    State(api): State<Arc<Api>>,
-    caller: Caller,
-    listing: Listing,
-    vhost: Option<Path<String>>,
-) -> Result<Response> {
-    let choice = Choice::visible(&caller, vhost.as_ref().map(|name| name.as_str()))?;
+async fn list(State(api): State<Arc<Api>>, choice: Choice, listing: Listing) -> Result<Response> {
     listing.respond(clients(&api, choice).await?)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::response::Response;
 use axum::routing::get;
 use foldhash::HashSet;
@@ -16,7 +16,6 @@ use super::channels::channel_name;
 use super::node::node_name;
 use crate::connection::view::ConsumerView;
 use crate::http::Api;
-use crate::http::caller::Caller;
 use crate::http::error::Result;
 use crate::http::json::table_to_json;
 use crate::http::listing::{Listing, Row};
@@ -36,13 +35,7 @@ pub struct Consumer {
     pub is_chosen: Option<bool>,
 }
 
-async fn list(
-    State(api): State<Arc<Api>>,
-    caller: Caller,
-    listing: Listing,
-    vhost: Option<Path<String>>,
-) -> Result<Response> {
-    let choice = Choice::visible(&caller, vhost.as_ref().map(|name| name.as_str()))?;
+async fn list(State(api): State<Arc<Api>>, choice: Choice, listing: Listing) -> Result<Response> {
     let all = census::take(&api, choice, |connection| {
         Some(connection.consumers(&|_| true)).filter(|consumers| !consumers.is_empty())
     });

@@ -4,6 +4,7 @@ use amq_protocol::frame::WriteContext;
 use amq_protocol::protocol::{
     AMQPClass, basic, channel, confirm, connection, exchange, gen_class, queue, tx,
 };
+use amq_protocol::types::{AMQPValue, FieldTable};
 
 pub const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 pub const METHOD: u8 = 1;
@@ -159,13 +160,13 @@ pub fn requeue(delivery_tag: u64) -> basic::Reject {
 }
 
 pub fn start_ok(mechanism: &str, response: &[u8]) -> connection::StartOk {
-    let capabilities = super::table([
+    let capabilities = table([
         ("consumer_cancel_notify", true.into()),
         ("connection.blocked", true.into()),
         ("authentication_failure_close", true.into()),
     ]);
     connection::StartOk {
-        client_properties: super::table([("capabilities", capabilities.into())]),
+        client_properties: table([("capabilities", capabilities.into())]),
         mechanism: mechanism.into(),
         response: response.into(),
         locale: "en_US".into(),
@@ -178,4 +179,16 @@ pub fn guest() -> connection::StartOk {
 
 pub fn open(vhost: &str) -> connection::Open {
     connection::Open { virtual_host: vhost.into() }
+}
+
+pub fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in fields {
+        table.insert(name.into(), value);
+    }
+    table
+}
+
+pub fn string(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
 }

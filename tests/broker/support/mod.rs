@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 pub use broker::{Broker, Spread};
 pub use client::{Channel, Client, Session, code, text, wait, within};
+pub use encode::{string, table};
 pub use http::Http;
-use lapin::types::{AMQPValue, FieldTable};
 pub use process::{Process, before_exec, failure, http_get, leveret};
 pub use stored::{data_dir, disk_bytes, files, fresh, heap_bytes, segments, snapshot};
 pub use trial::*;
@@ -44,18 +44,6 @@ pub fn poll<T>(what: &str, mut read: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn eventually<T: PartialEq + Debug>(mut read: impl FnMut() -> T, expected: T) {
     poll(&format!("{expected:?}"), || (read() == expected).then_some(()));
-}
-
-pub fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in fields {
-        table.insert(name.into(), value);
-    }
-    table
-}
-
-pub fn string(text: &str) -> AMQPValue {
-    AMQPValue::LongString(text.into())
 }
 
 /// Bytes with no repeating pattern, so that a misplaced part shows.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::ids::{ConnectionId, QueueAddress, VhostId};
+use crate::routing::{HashedProperties, RouteMode, Routed};
 use crate::value::{Table, Value};
 
 const VHOST: VhostId = VhostId(0);
