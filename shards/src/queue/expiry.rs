@@ -143,6 +143,7 @@ impl Queue {
             let Some(message) = self.extras().delayed.pop_due(cx) else { break };
             self.promote(message, cx);
         }
+        self.extras().delayed.settle_taken(cx);
         for _ in 0..STEP_MESSAGES {
             if self.extras().overdue.is_full() {
                 break;
@@ -150,6 +151,10 @@ impl Queue {
             let Some(note) = self.extras().deadlines.pop_due(cx) else { break };
             let key = u64::from_le_bytes(note.body().try_into().expect("a note holds a key"));
             self.expire(note.priority().into(), key, cx);
+        }
+        // Overdue keys are in memory alone, so a restart needs their notes to find them again.
+        if self.extras().overdue.end_sweep() {
+            self.extras().deadlines.settle_taken(cx);
         }
         forget_ms
     }

@@ -24,11 +24,22 @@ pub(super) struct Overdue {
     /// Where the sweep goes on.
     next: (u16, u64),
     reads: usize,
+    /// Since it last had none. A limit on these makes every sweep end.
+    pushed: usize,
 }
 
 impl Overdue {
     pub fn is_full(&self) -> bool {
-        self.waiting.len() >= MAX_KEYS
+        self.pushed >= MAX_KEYS
+    }
+
+    /// Returns whether every key has been dealt with, and if so makes room for more.
+    pub fn end_sweep(&mut self) -> bool {
+        let is_over = self.waiting.is_empty() && !self.is_reading();
+        if is_over {
+            self.pushed = 0;
+        }
+        is_over
     }
 
     pub fn is_reading(&self) -> bool {
@@ -37,6 +48,7 @@ impl Overdue {
 
     pub fn push(&mut self, lane: u16, key: u64) {
         self.waiting.insert((lane, key));
+        self.pushed += 1;
     }
 
     pub fn clear(&mut self) {

@@ -10,7 +10,7 @@ use super::browse;
 use super::context::{Context, Purpose};
 use super::entry::Entry;
 use crate::message::Message;
-use crate::store::{RecoveredLane, Run};
+use crate::store::{RecoveredLane, Run, Tally};
 
 const COUNTER_BITS: u32 = 22;
 const COUNTER_END: u64 = 1 << COUNTER_BITS;
@@ -33,8 +33,9 @@ struct Part {
     near_bytes: usize,
     horizon: u64,
     paged: u64,
-    /// Keys below this are settled.
-    floor: u64,
+    /// Keys below these are settled, and those in them are taken but still in the log.
+    taken_keys: Range<u64>,
+    taken: Tally,
     /// Set during a read. Meanwhile nothing is paged, since the read could miss it.
     reading: bool,
 }
@@ -71,7 +72,7 @@ impl Schedule {
         part.insert(cx.admit(part.lane, key, message), cx);
     }
 
-    /// Takes the soonest message if it is due. The caller logs it anew in the same turn.
+    /// Takes the soonest message if it is due. The log keeps it until [`Self::settle_taken`].
     pub fn pop_due(&mut self, cx: &mut Context) -> Option<Message> {
         let part =
             self.parts.iter_mut().filter(|part| part.len() > 0).min_by_key(|p| p.due_ms())?;
@@ -80,9 +81,17 @@ impl Schedule {
         }
         let (key, mut entry) = part.near.pop_first()?;
         part.near_bytes -= entry.resident_bytes();
-        cx.settle(part.lane, part.floor..key + 1, entry.durable_tally());
-        part.floor = key + 1;
+        part.taken_keys.end = key + 1;
+        part.taken += entry.durable_tally();
         cx.take_message(&mut entry)
+    }
+
+    /// Call it once what became of the taken messages is logged.
+    pub fn settle_taken(&mut self, cx: &mut Context) {
+        for part in self.parts.iter_mut().filter(|part| !part.taken_keys.is_empty()) {
+            cx.settle(part.lane, part.taken_keys.clone(), std::mem::take(&mut part.taken));
+            part.taken_keys.start = part.taken_keys.end;
+        }
     }
 
     /// The first lane from `first_lane` on that may have something from `key_in` it on.
@@ -104,7 +113,7 @@ impl Schedule {
     /// Reads ahead and drops empty lanes. Returns when there will be more to do.
     pub fn tend(&mut self, cx: &mut Context) -> u64 {
         self.parts.retain_mut(|part| {
-            let is_spent = part.len() == 0 && !part.reading;
+            let is_spent = part.len() == 0 && !part.reading && part.taken_keys.is_empty();
             if is_spent {
                 cx.drop_lane(part.lane);
             }

@@ -45,19 +45,47 @@ pub fn publish(publisher: &mut Publisher, shard: &mut Shard, model: &mut Model, 
                 sent.due_ms = shard.now_ms() + u64::from(delay_ms);
             }
         }
-        let envelope = Envelope {
-            persistent: sent.persistent,
-            published_ms: shard.now_ms(),
-            routing_key: sent.queues[0].as_bytes(),
-            properties: &Headers::encode(&headers),
-            ..envelope
-        };
-        let vhost = shard.topology().vhost("/").unwrap();
-        assert_eq!(shard.route(Route { vhost, envelope, has_copies: false }), Ok(true));
-        shard.stage(publisher, Message::new(&envelope, &sent.body));
-        model.publish(sent);
+        let envelope = Envelope { properties: &Headers::encode(&headers), ..envelope };
+        stage(sent, envelope, publisher, shard, model);
     }
     shard.flush(publisher, PUBLISHER, |_, _| ());
+}
+
+/// One lasting message for the queue `priority`, and behind it some that soon expire.
+pub fn publish_mortals(publisher: &mut Publisher, shard: &mut Shard, model: &mut Model) {
+    for ttl_ms in [None].into_iter().chain((1..8).map(|step| Some(step * 150))) {
+        let body = model.next_number().to_le_bytes().repeat(100);
+        let sent =
+            Published { body, persistent: true, queues: vec!["priority"], ..Published::default() };
+        let properties = &Headers::encode(&Table::default());
+        stage(
+            sent,
+            Envelope { ttl_ms, properties, ..Envelope::default() },
+            publisher,
+            shard,
+            model,
+        );
+    }
+    shard.flush(publisher, PUBLISHER, |_, _| ());
+}
+
+fn stage(
+    sent: Published,
+    envelope: Envelope,
+    publisher: &mut Publisher,
+    shard: &mut Shard,
+    model: &mut Model,
+) {
+    let envelope = Envelope {
+        persistent: sent.persistent,
+        published_ms: shard.now_ms(),
+        routing_key: sent.queues[0].as_bytes(),
+        ..envelope
+    };
+    let vhost = shard.topology().vhost("/").unwrap();
+    assert_eq!(shard.route(Route { vhost, envelope, has_copies: false }), Ok(true));
+    shard.stage(publisher, Message::new(&envelope, &sent.body));
+    model.publish(sent);
 }
 
 pub struct Consumer {

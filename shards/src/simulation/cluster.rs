@@ -110,6 +110,21 @@ impl<'a> Cluster<'a> {
         !self.disk.is_down()
     }
 
+    /// Returns once they are confirmed.
+    pub fn publish_mortals(&mut self) {
+        self.turn(PUBLISHER.shard.index(), |Cluster { publisher, shards, model, .. }| {
+            client::publish_mortals(publisher, &mut shards[PUBLISHER.shard.index()], model);
+        });
+        while !self.publisher.is_idle() {
+            self.step(false);
+        }
+    }
+
+    pub fn ready_count(&mut self, queue: &str) -> u64 {
+        let mut reports = self.shards.iter_mut().flat_map(|shard| shard.report(usize::MAX).queues);
+        reports.find(|report| &*report.definition.name == queue).unwrap().levels.ready
+    }
+
     /// Returns where the queues are in the end.
     pub fn stop(mut self) -> Vec<(QueueId, LogId)> {
         self.shards.iter_mut().for_each(Shard::begin_stop);

@@ -60,6 +60,27 @@ fn confirmed_messages_survive_dead_lettering_delay_retry_and_deduplication() {
 }
 
 #[test]
+fn a_restart_forgets_no_deadline_behind_a_lasting_message() {
+    for seed in 0..60 {
+        let (mut rng, disk) = (Rng::with_seed(seed), SimulatedDisk::new(seed));
+        let mut model = Model::default();
+        let mut cluster = Cluster::start(rng.fork(), &disk, &[], 1 << 40, &mut model);
+        cluster.publish_mortals();
+        assert!((0..rng.u32(..150)).all(|_| cluster.step(false)));
+        let (mut homes, now_ms) = (cluster.homes(), cluster.now_ms + 2000);
+        if rng.bool() {
+            homes = cluster.stop();
+        } else {
+            drop(cluster);
+            disk.restart();
+        }
+        let mut cluster = Cluster::start(rng, &disk, &homes, now_ms, &mut model);
+        assert!((0..500).all(|_| cluster.step(false)));
+        assert_eq!(cluster.ready_count("priority"), 1, "seed {seed}");
+    }
+}
+
+#[test]
 fn the_simulation_notices_when_the_sync_is_removed() {
     let loses_messages = |seed| {
         let disk = SimulatedDisk::new(seed);
