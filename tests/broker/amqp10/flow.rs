@@ -1,9 +1,12 @@
 //! Credit, drain, echo, session windows, and messages of many frames.
 
+use std::time::Duration;
+
 use serde_amqp::Value;
 
 use super::client::{Client10, durable, text};
 use super::raw::*;
+use crate::support::encode::to_queue;
 use crate::support::{Broker, Client, Spread, eventually, noise};
 
 fn with_messages(count: usize) -> Broker {
@@ -92,9 +95,37 @@ fn a_message_spans_frames_and_windows_and_an_aborted_one_is_dropped() {
     raw.expect_nothing();
 }
 
+fn attach_pre_settled(raw: &mut Raw, queue: &str, max_bytes: u64) {
+    let (settled, source) = (1_u8, composite(SOURCE, fields![queue]));
+    raw.send(
+        ATTACH,
+        fields!["r", 0_u32, true, settled, NULL, source, NULL, NULL, NULL, NULL, max_bytes],
+    );
+    raw.expect(ATTACH);
+}
+
+#[test]
+fn a_pre_settled_receiver_loses_nothing_that_its_detach_crosses() {
+    const COUNT: u64 = 500;
+    let Spread { publisher, broker, .. } = &mut Spread::start();
+    let mut raw = Raw::session(broker);
+    for queue in Spread::QUEUES {
+        publisher.fill(to_queue(queue), 0..COUNT);
+        let mut received = 0;
+        // Some of these pauses end while the deliveries are between two shards.
+        for pause_us in (0..1000).step_by(25) {
+            attach_pre_settled(&mut raw, queue, 0);
+            raw.flow(u32::MAX, fields![0_u32, 0_u32, 10_u32]);
+            std::thread::sleep(Duration::from_micros(pause_us));
+            raw.send(DETACH, fields![0_u32, true]);
+            received += (0..).take_while(|_| raw.next().descriptor == TRANSFER).count() as u64;
+        }
+        assert_eq!(received + publisher.depth(queue), COUNT);
+    }
+}
+
 #[test]
 fn a_pre_settled_receiver_loses_nothing_that_it_was_not_sent() {
-    const SETTLED: u8 = 1;
     let broker = Broker::start();
     let large = "l".repeat(2000);
     // Its window ends after a whole message, or in the middle of one; or it takes no large one.
@@ -102,12 +133,7 @@ fn a_pre_settled_receiver_loses_nothing_that_it_was_not_sent() {
         let texts = ["a", "b", &large, "c"];
         Client10::connect(&broker).put("q", &texts);
         let mut raw = Raw::open(&broker, fields!["raw", NULL, 512_u32]).0.begin(window);
-        let source = composite(SOURCE, fields!["q"]);
-        raw.send(
-            ATTACH,
-            fields!["r", 0_u32, true, SETTLED, NULL, source, NULL, NULL, NULL, NULL, max_bytes],
-        );
-        raw.expect(ATTACH);
+        attach_pre_settled(&mut raw, "q", max_bytes);
         raw.flow(window, fields![0_u32, 0_u32, 9_u32]);
         (0..if max_bytes == 0 { window } else { 2 }).for_each(|_| drop(raw.expect(TRANSFER)));
         raw.send(DETACH, fields![0_u32, true]);
