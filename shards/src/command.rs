@@ -135,6 +135,10 @@ pub enum Command {
         slot: ConsumerSlot,
         count: u16,
     },
+    /// Answers an urgent [`Notice::Wants`] if there is no credit. A loan follows when there is.
+    Decline {
+        slot: ConsumerSlot,
+    },
     /// [`Reply::Page`]. With `hold`, no message leaves the queue until [`Command::Remove`].
     /// Only one holder at a time may ask for that.
     Browse {
@@ -154,8 +158,11 @@ impl Command {
     }
 
     fn is_answered(&self) -> bool {
-        use Command::{Annotate, Grant, Refill, Settle};
-        !matches!(self, Settle { .. } | Refill { .. } | Grant { .. } | Annotate { .. })
+        use Command::{Annotate, Decline, Grant, Refill, Settle};
+        !matches!(
+            self,
+            Settle { .. } | Refill { .. } | Grant { .. } | Annotate { .. } | Decline { .. }
+        )
     }
 
     /// What its sender must hear if the queue no longer exists.
@@ -257,6 +264,8 @@ pub enum Notice {
     /// A consumer that borrows has a message waiting.
     Wants {
         slot: ConsumerSlot,
+        /// The queue would drop messages if the consumer has no room, and waits to hear.
+        is_urgent: bool,
     },
     /// A consumer's standing credit, after the deliveries that came before this.
     Credit {

@@ -176,3 +176,21 @@ fn a_closing_channel_lends_nothing_after_its_connection_moves() {
     consumer.open_channel(1);
     assert_eq!(Spread::QUEUES.map(|queue| consumer.depth(queue)).iter().sum::<u64>(), 207);
 }
+
+#[test]
+fn a_queue_drops_only_what_the_window_has_no_room_for() {
+    for name in ["x-message-ttl", "x-max-length"] {
+        let trial = &mut Trial::start();
+        trial.mortal_queue([(name, 0.into())]);
+        let mut consumer = Wire::open(&trial.broker);
+        consumer.channel_prefetch(3);
+        consumer.consume("q");
+        trial.put("q", 0..1);
+        consumer.expect_numbers(0..1);
+        trial.put("q", 1..3);
+        consumer.expect_numbers(1..3);
+        trial.put("q", 3..5);
+        trial.expect_exactly("dead", 3..5);
+        consumer.expect_silence();
+    }
+}

@@ -127,6 +127,11 @@ impl Queue {
                 }
                 self.adjust(from, slot, |consumer| consumer.credit = 0);
                 cx.services.notify(from, Notice::Repaid { count });
+                self.note_answer(from, slot, cx);
+                Sequel::Nothing
+            }
+            Command::Decline { slot } => {
+                self.note_answer(from, slot, cx);
                 Sequel::Nothing
             }
         }
@@ -245,6 +250,18 @@ impl Queue {
             match outcome {
                 Some(outcome) => self.conclude(entry, outcome, cx),
                 None => self.take_back(entry, Return::Abandoned, cx),
+            }
+        }
+    }
+
+    /// Catches up on the drops that waited for a channel's answer, before more can be asked.
+    fn note_answer(&mut self, from: ChannelAddress, slot: ConsumerSlot, cx: &mut Context) {
+        let awaited =
+            self.consumers.find(from, slot).filter(|&at| self.consumers.all[at].is_awaited);
+        if let Some(index) = awaited {
+            self.consumers.stop_awaiting(index);
+            if !self.is_held(cx) {
+                self.drop_undelivered(cx);
             }
         }
     }

@@ -31,6 +31,8 @@ pub(crate) struct Consumer {
     pub credit: u16,
     /// Whether it has asked for credit and had none since.
     pub wanting: bool,
+    /// Whether the queue waits for the answer to that.
+    pub is_awaited: bool,
     /// Its standing credit ends at this delivery number. So deliveries need not count it down.
     credit_end: u64,
     standing: CreditState,
@@ -65,6 +67,7 @@ impl Consumer {
             window_bytes: subscription.window_bytes.into(),
             credit: 0,
             wanting: false,
+            is_awaited: false,
             credit_end: if subscription.needs_credit { 0 } else { u64::MAX },
             standing: CreditState::default(),
             wants_echo: false,

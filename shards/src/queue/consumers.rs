@@ -32,6 +32,8 @@ pub(crate) struct Consumers {
     to_report: Vec<usize>,
     /// The one that a queue with a single active consumer delivers to.
     only: Option<usize>,
+    /// How many have asked urgently for credit, and had no answer.
+    awaited: u32,
     /// No delivery times out before this.
     pub next_timeout_ms: Option<u64>,
     /// What all of them hold.
@@ -45,6 +47,15 @@ impl Consumers {
 
     pub fn has_room(&self) -> bool {
         !self.rotation.is_empty()
+    }
+
+    /// Whether it is yet to be heard if one that borrows has room.
+    pub fn is_undecided(&self) -> bool {
+        self.awaited > 0
+    }
+
+    pub fn stop_awaiting(&mut self, index: usize) {
+        self.awaited -= u32::from(std::mem::take(&mut self.all[index].is_awaited));
     }
 
     pub fn has_exclusive(&self) -> bool {
@@ -96,6 +107,9 @@ impl Consumers {
             (true, false) => remove_first(&mut self.rotation, index),
             _ => {}
         }
+        if self.all[index].state != State::Active || !self.all[index].subscription.limits.borrows {
+            self.stop_awaiting(index);
+        }
         let consumer = &self.all[index];
         if consumer.state == State::Holding && consumer.unacked.is_empty() {
             self.by_name.remove(&name(consumer.channel, consumer.slot));
@@ -103,16 +117,30 @@ impl Consumers {
         }
     }
 
-    /// Whether anyone can take a message that is ready. Those who lack credit ask for it.
+    /// Whether anyone can take a message that is ready. Those who lack credit ask for it,
+    /// urgently if messages are `at_risk`.
     #[inline(always)]
-    pub fn offer(&mut self, cx: &mut Context) -> bool {
+    pub fn offer(&mut self, at_risk: impl FnOnce() -> bool, cx: &mut Context) -> bool {
+        match self.rotation.front() {
+            // One round of answers at a time, or a steady consumer would hold drops off for ever.
+            Some(&index) if self.all[index].lacks_credit() => {
+                self.ask_for_credit(self.awaited == 0 && at_risk(), cx)
+            }
+            front => front.is_some(),
+        }
+    }
+
+    /// Goes through the rotation up to the first that has credit. Returns whether there is one.
+    fn ask_for_credit(&mut self, is_urgent: bool, cx: &mut Context) -> bool {
         while let Some(&index) = self.rotation.front() {
             let consumer = &mut self.all[index];
             if !consumer.lacks_credit() {
                 return true;
             }
             consumer.wanting = true;
-            cx.services.notify(consumer.channel, Notice::Wants { slot: consumer.slot });
+            consumer.is_awaited |= is_urgent;
+            self.awaited += u32::from(is_urgent);
+            cx.services.notify(consumer.channel, Notice::Wants { slot: consumer.slot, is_urgent });
             self.review(index);
         }
         false

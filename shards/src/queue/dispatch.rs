@@ -9,7 +9,7 @@ use super::context::Context;
 use super::death::Reason;
 use super::entry::{Entry, Logged};
 use super::errand::{Errand, Fate};
-use super::{Queue, STEP_MESSAGES};
+use super::{Queue, STEP_MESSAGES, has_length_limit};
 use crate::command::{Outcome, Reply, Subscription};
 use crate::message::{Envelope, MAX_PROPERTIES_BYTES, Message};
 use crate::topology::Retry;
@@ -38,17 +38,19 @@ impl Queue {
         if self.consumers.count() == 0 {
             return;
         }
-        let ttl = cx.definition.settings().ttl();
+        let (settings, now_ms) = (cx.definition.settings(), cx.now_ms());
+        let ttl = settings.ttl();
         let mut expired = 0;
         while let Some(lane) = self.ready.highest().filter(|lane| lane.front().is_some()) {
-            if lane.front_is_stale(ttl, cx.now_ms()) {
+            let at_risk = || has_length_limit(settings) || lane.front_has_expired(ttl, now_ms);
+            if lane.front_is_stale(ttl, now_ms) {
                 if expired == STEP_MESSAGES {
                     break;
                 }
                 expired += 1;
                 let entry = lane.pop();
                 self.kill(entry, Reason::Expired, cx);
-            } else if self.consumers.offer(cx) {
+            } else if self.consumers.offer(at_risk, cx) {
                 let entry = lane.pop();
                 self.consumers.give(entry, lane.tally.count, cx);
             } else {

@@ -134,8 +134,7 @@ impl Queue {
         let mut wake_ms = self.advance_schedules(cx);
         self.requeue_overdue(cx);
         self.dispatch(cx);
-        wake_ms = wake_ms.min(self.expire_fronts(cx));
-        self.drop_overflow(cx);
+        wake_ms = wake_ms.min(self.drop_undelivered(cx));
         self.consumers.report_credit(&self.ready, cx);
         wake_ms = wake_ms.min(self.read_ahead(cx));
         wake_ms = wake_ms.min(self.consumers.next_timeout_ms.unwrap_or(u64::MAX));
@@ -264,6 +263,17 @@ impl Queue {
             self.expire_fronts(cx);
         }
         !exceeds(self.ready.tally() + added, settings)
+    }
+
+    /// Drops what has expired or is too much, once it is known that no consumer has room for it.
+    /// Returns when to look again.
+    fn drop_undelivered(&mut self, cx: &mut Context) -> u64 {
+        if self.consumers.is_undecided() {
+            return u64::MAX;
+        }
+        let wake_ms = self.expire_fronts(cx);
+        self.drop_overflow(cx);
+        wake_ms
     }
 
     /// Drops the oldest messages of the lowest priority while the queue is too long.

@@ -117,7 +117,7 @@ impl Channel {
             Notice::Deliveries { slot, deliveries, window_bytes } => {
                 self.deliver(slot, deliveries, window_bytes, scope);
             }
-            Notice::Wants { slot } => self.shared_prefetch.enlist(slot),
+            Notice::Wants { slot, is_urgent } => self.note_want(slot, is_urgent, scope),
             Notice::Cancelled { slot } => self.note_cancelled(slot, scope),
             Notice::Credit { .. } => unreachable!("no consumer here has standing credit"),
             Notice::Failed(refusal) => return Err(refusal.into()),

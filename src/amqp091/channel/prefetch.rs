@@ -25,12 +25,6 @@ pub(super) struct SharedPrefetch {
 }
 
 impl SharedPrefetch {
-    pub fn enlist(&mut self, slot: ConsumerSlot) {
-        if self.limit > 0 {
-            self.wanting.push_back(slot);
-        }
-    }
-
     pub fn delist(&mut self, slot: ConsumerSlot) {
         self.wanting.retain(|other| *other != slot);
     }
@@ -92,6 +86,18 @@ impl Channel {
         }
         self.wait(ids::BASIC_QOS, replies, Then::Send(ids::BASIC_QOS_OK));
         Ok(())
+    }
+
+    pub(super) fn note_want(&mut self, slot: ConsumerSlot, is_urgent: bool, scope: &mut Scope) {
+        // With no limit any more, the queue is about to hear that it need not ask.
+        if self.shared_prefetch.limit == 0 {
+            return;
+        }
+        self.shared_prefetch.wanting.push_back(slot);
+        self.lend(scope);
+        if is_urgent && self.shared_prefetch.wanting.back() == Some(&slot) {
+            scope.tell(self.consumers[slot as usize].queue, Command::Decline { slot });
+        }
     }
 
     #[inline]
