@@ -183,6 +183,7 @@ fn bad_values_get_406() {
     let scene = Scene::start();
     let text = "PRECONDITION_FAILED - unknown exchange type 'odd'";
     scene.refuses(new_exchange("new", "odd"), 406, text);
+    scene.refuses(new_exchange("", "odd"), 406, text);
     let arguments = table([("x-match", string("most"))]);
     let text = "PRECONDITION_FAILED - Invalid x-match field value";
     scene.refuses(queue::Bind { arguments, ..bind("q", "amq.headers") }, 406, text);

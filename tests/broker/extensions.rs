@@ -1,6 +1,6 @@
 //! RabbitMQ's extensions to routing, and what frameworks count on.
 
-use amq_protocol::protocol::{basic, channel, exchange, queue};
+use amq_protocol::protocol::{basic, exchange, queue};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -138,10 +138,6 @@ fn a_user_id_must_be_the_publishers_own() {
     assert_eq!(trial.expect_exactly("q", [0])[0].parsed().user_id(), &Some("guest".into()));
 }
 
-fn cause(close: &channel::Close) -> (u16, u16, u16) {
-    (close.reply_code, close.class_id, close.method_id)
-}
-
 /// Spring AMQP tells refusals apart by their code, class and method, and by one word.
 #[test]
 fn refusals_are_those_that_spring_looks_for() {
@@ -216,4 +212,29 @@ fn a_bad_argument_is_refused_with_its_name_and_what_is_allowed() {
     }
     assert_eq!(trial.publish_refusal("q", expiring(-1)).reply_code, 406);
     assert_eq!(trial.publish_refusal("q", with_header("CC", string("a"))).reply_code, 406);
+}
+
+#[test]
+fn a_redeclaration_is_compared_in_the_arguments_of_the_queues_type() {
+    let trial = &mut Trial::start();
+    let quorum = || ("x-queue-type", string("quorum"));
+    trial.queue("quorum", [quorum()]);
+    trial.queue("quorum", [quorum(), ("x-queue-mode", string("lazy"))]);
+    trial.queue("classic", []);
+    trial.queue("classic", [("x-quorum-initial-group-size", 3.into())]);
+    for (queue, arguments) in [
+        ("quorum", table([quorum(), ("x-max-in-memory-length", 1.into())])),
+        ("classic", table([("x-queue-master-locator", string("random"))])),
+    ] {
+        let refusal = trial.refusal(queue::Declare { arguments, ..durable_queue(queue) });
+        assert!(refusal.reply_text.as_str().contains("inequivalent arg"), "{refusal:?}");
+    }
+}
+
+#[test]
+fn an_argument_for_mirrored_queues_may_have_any_type() {
+    let trial = &mut Trial::start();
+    trial.declare("q");
+    let arguments = table([("x-cancel-on-ha-failover", string("true"))]);
+    trial.call::<basic::ConsumeOk>(1, basic::Consume { arguments, ..consume("q") });
 }

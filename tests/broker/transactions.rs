@@ -1,6 +1,6 @@
 //! Transactions over publishes and acknowledgements.
 
-use amq_protocol::protocol::{basic, tx};
+use amq_protocol::protocol::{basic, channel, exchange, tx};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -104,4 +104,26 @@ fn transactions_move_messages_between_shards_exactly_once() {
     consumer.close_channel(1);
     assert_eq!(publisher.depth("q0"), 0);
     assert_eq!(publisher.drain("q3"), Vec::from_iter(0..50));
+}
+
+#[test]
+fn an_internal_exchange_refuses_a_publish_before_the_commit() {
+    let trial = &mut Trial::start();
+    let internal = exchange::Declare { internal: true, ..new_exchange("x", "fanout") };
+    trial.call::<exchange::DeclareOk>(1, internal);
+    trial.call::<tx::SelectOk>(1, tx::Select {});
+    trial.write(&numbered(1, &to_exchange("x", ""), 0..1));
+    assert_eq!(cause(&trial.expect::<channel::Close>(1)), (403, 60, 40));
+}
+
+#[test]
+fn a_commit_that_misses_an_exchange_publishes_nothing() {
+    let Spread { publisher, consumer, .. } = &mut Spread::start();
+    publisher.call::<exchange::DeclareOk>(1, new_exchange("x", "fanout"));
+    publisher.call::<tx::SelectOk>(1, tx::Select {});
+    publisher.write(&numbered(1, &to_queue("q0"), 0..1));
+    publisher.write(&numbered(1, &to_exchange("x", ""), 1..2));
+    publisher.call::<exchange::DeleteOk>(1, delete_exchange("x"));
+    assert_eq!(cause(&publisher.call::<channel::Close>(1, tx::Commit {})), (404, 90, 20));
+    assert_eq!(consumer.depth("q0"), 0);
 }

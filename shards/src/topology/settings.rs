@@ -32,7 +32,8 @@ const ON_ANY_QUEUE: &[&str] = &[
     "x-deduplication-window",
     "x-deduplication-max-ids",
 ];
-const ON_CLASSIC_QUEUES: &[&str] = &["x-max-priority", "x-queue-mode", "x-queue-version"];
+const ON_CLASSIC_QUEUES: &[&str] =
+    &["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
 const ON_QUORUM_QUEUES: &[&str] = &[
     "x-dead-letter-strategy",
     "x-max-in-memory-length",
@@ -143,10 +144,11 @@ impl QueueSettings {
 }
 
 /// Refuses a redeclaration whose arguments differ from `current` in one that matters.
+/// Those of another type do not: an application for classic queues may find a quorum queue.
 pub(super) fn check_equivalent(current: Arguments, received: &Table) -> Result<(), Refusal> {
     check_property(current.of, "x-queue-type", queue_type(received), queue_type(current.table))?;
-    let names = [ON_ANY_QUEUE, ON_CLASSIC_QUEUES, ON_QUORUM_QUEUES, ON_STREAMS];
-    names.into_iter().flatten().try_for_each(|name| current.check_same(name, received))
+    let of_its_type = if is_quorum(current)? { ON_QUORUM_QUEUES } else { ON_CLASSIC_QUEUES };
+    ON_ANY_QUEUE.iter().chain(of_its_type).try_for_each(|name| current.check_same(name, received))
 }
 
 /// Definitions exported from some RabbitMQ versions say "undefined" for the default.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leveret_shards::command::{Command, ConsumerSlot, Limits, Reply, Subscription};
 use leveret_shards::ids::QueueAddress;
 use leveret_shards::topology::{Answer, QueueEntry, QueueRole, Request, unguessable_name};
-use leveret_shards::value::{Table, Value};
+use leveret_shards::value::Table;
 
 use super::Channel;
 use super::waiting::{Then, gone};
@@ -273,9 +273,6 @@ fn apply_arguments(
                     value.as_integer().and_then(|ms| u64::try_from(ms).ok()).filter(|ms| *ms > 0);
                 let allowed = "expected a positive number of milliseconds";
                 subscription.timeout_ms = Some(timeout_ms.ok_or_else(|| invalid(name, allowed))?);
-            }
-            name @ "x-cancel-on-ha-failover" if !matches!(value, Value::Bool(_)) => {
-                return Err(invalid(name, "expected bool"));
             }
             name if name.starts_with("x-stream-") => {
                 return Err(invalid(name, "streams are not supported"));

@@ -29,10 +29,10 @@ pub(super) struct Declaring {
 
 pub(super) fn exchange_declaration(declare: ExchangeDeclare) -> Result<ExchangeDeclaration> {
     let ExchangeDeclare { name, kind, durable, auto_delete, internal, .. } = declare;
-    check_not_default(name)?;
     let unknown =
         || Code::PreconditionFailed.because(format_args!("unknown exchange type '{kind}'"));
     let kind = ExchangeKind::from_name(kind).ok_or_else(unknown)?;
+    check_not_default(name)?;
     let (name, arguments) = (name.to_owned(), declare.arguments.into_owned());
     Ok(ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments })
 }

@@ -37,8 +37,8 @@ impl Transaction {
     }
 
     pub fn publish(&mut self, message: Message, routing: Routing, scope: &mut Scope) -> Result {
-        // The route counts only at the commit, but a missing exchange is an error now.
-        scope.shard.topology().exchange(scope.peer.vhost, message.envelope().exchange)?;
+        // The route counts only at the commit, but a wrong exchange is an error now.
+        check_exchange(&message, scope)?;
         let bytes = message.as_bytes().len() + size_of::<(Message, Routing)>();
         self.publishes.push((message, routing));
         self.held_bytes += bytes;
@@ -91,8 +91,9 @@ impl Channel {
     pub(super) fn commit(&mut self, scope: &mut Scope) -> Result {
         let first = self.publisher.next_number();
         let transaction = self.transaction()?;
-        // A permission may have gone since they were published.
+        // An exchange or a permission may have gone, and then none of them must go out.
         for (message, routing) in &transaction.publishes {
+            check_exchange(message, scope)?;
             scope.check_publish(&routing.envelope(message), routing.has_copies())?;
         }
         transaction.committing_from = Some(first);
@@ -146,4 +147,10 @@ impl Channel {
             _ => Err(Code::PreconditionFailed.because("channel is not transactional")),
         }
     }
+}
+
+fn check_exchange(message: &Message, scope: &Scope) -> Result {
+    let exchange =
+        scope.shard.topology().exchange(scope.peer.vhost, message.envelope().exchange)?;
+    Ok(exchange.check_public()?)
 }

@@ -305,6 +305,10 @@ impl Incoming {
     }
 }
 
+pub fn cause(close: &channel::Close) -> (u16, u16, u16) {
+    (close.reply_code, close.class_id, close.method_id)
+}
+
 pub fn numbers(messages: &[Incoming]) -> Vec<u64> {
     messages.iter().map(Incoming::number).collect()
 }
