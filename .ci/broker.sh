@@ -5,7 +5,11 @@ scratch=$(mktemp -d)
 log=$scratch/broker.log
 broker=
 
-trap '[[ -z $broker ]] || kill -KILL "$broker" 2>/dev/null; rm -rf "$scratch"' EXIT
+clean_up() {
+  [[ -z $broker ]] || kill -KILL "$broker" 2>/dev/null || true
+  rm -rf "$scratch"
+}
+trap clean_up EXIT
 
 # Prints the port of the listener named $1, from the broker's "ready" line.
 port_of() {
