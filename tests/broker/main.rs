@@ -42,6 +42,7 @@ mod running;
 mod settings;
 mod shards;
 mod slow_clients;
+mod soak;
 mod stopping;
 mod stress;
 mod support;

@@ -9,9 +9,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use super::{PATIENCE, poll};
 
 /// The binary, with free ports and a home of its own. These are set by variable, so that a test's
-/// flags win.
+/// flags win. `LEVERET_TEST_BINARY` names another build to test.
 pub fn leveret(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_leveret"));
+    let other = std::env::var_os("LEVERET_TEST_BINARY");
+    let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_leveret").into()));
     command.env_clear().env("HOME", home).current_dir(home).stdin(Stdio::null());
     command.env("LEVERET_AMQP_LISTEN", "127.0.0.1:0").env("LEVERET_HTTP_LISTEN", "127.0.0.1:0");
     command.env("LEVERET_DISK_FREE_MIN", "1MiB").env("RUST_BACKTRACE", "1");

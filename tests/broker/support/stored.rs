@@ -76,3 +76,7 @@ pub fn heap_bytes(broker: &Broker) -> u64 {
     let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
     kib.parse::<u64>().unwrap() << 10
 }
+
+pub fn open_files(broker: &Broker) -> u64 {
+    fs::read_dir(format!("/proc/{}/fd", broker.process.id())).unwrap().count() as u64
+}
