@@ -2,6 +2,7 @@
 
 pub mod access;
 mod affinity;
+pub mod allowances;
 pub mod amqp091;
 pub mod amqp10;
 pub mod cli;

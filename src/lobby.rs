@@ -36,16 +36,20 @@ pub struct Visitor {
     pub seat: Seat,
 }
 
-/// Since when a connection has been idle, unless it is being served.
+/// Since when a connection has done nothing that needs a login, unless it is doing so now.
 #[derive(Clone)]
 pub struct Seat(Arc<Mutex<Option<Instant>>>);
 
 impl Seat {
-    /// Keeps the seat for as long as `work` takes.
-    pub async fn hold<T>(self, work: impl Future<Output = T>) -> T {
+    /// Only a client that has logged in may, or anyone could keep every seat busy.
+    pub fn hold(&self) {
         *self.idle_since() = None;
+    }
+
+    /// If `work` has held the seat, it is idle from the end of that.
+    pub async fn release_after<T>(self, work: impl Future<Output = T>) -> T {
         let outcome = work.await;
-        *self.idle_since() = Some(Instant::now());
+        self.idle_since().get_or_insert_with(Instant::now);
         outcome
     }
 

@@ -58,6 +58,9 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
     let shards = settings.shard_cores.len();
 
     host::prepare(shards)?;
+    if !settings.memory.affords_huge_pages() {
+        host::forgo_huge_pages();
+    }
     let tls = settings.transport.tls.as_ref().map(Tls::load).transpose()?;
     let listeners = listen::bind_all(&settings.transport, tls.as_ref(), shards)?;
     let mut settings = settings.clone();

@@ -17,9 +17,10 @@ use clap::ArgAction;
 use self::transport::TransportOptions;
 pub use self::transport::{ClientDemand, ClientName, Listen, Service, TlsSettings, Transport};
 use crate::access::AccessSettings;
-use crate::host;
+use crate::allowances::{Memory, Seats};
 use crate::logging::{LogFormat, LogLevel};
 use crate::product::Product;
+use crate::{host, listen};
 
 pub const MAX_SHARDS: usize = 256;
 pub const MAX_MESSAGE_BYTES: u64 = 128 << 20;
@@ -34,6 +35,9 @@ pub struct Settings {
     /// At least one, and no name twice.
     pub vhosts: Vec<String>,
     pub definitions: Option<PathBuf>,
+    /// What the process may use.
+    pub memory: Memory,
+    pub seats: Seats,
     /// For all shards together: what messages may hold in memory before they are paged out.
     pub memory_budget_bytes: u64,
     /// Publishers are blocked while the disk has less room than this. The default depends on the disk.
@@ -91,8 +95,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     definitions: Option<PathBuf>,
 
-    /// Memory that messages may hold before they are paged out [default: a quarter of the host's
-    /// or cgroup's memory]
+    /// The memory that the broker sizes its allowances by [default: the host's or cgroup's]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory_limit)]
+    memory_limit: Option<u64>,
+
+    /// Memory that messages may hold before they are paged out [default: a quarter of the limit]
     #[arg(long, value_name = "SIZE", value_parser = values::memory_budget)]
     memory_budget: Option<u64>,
 
@@ -101,9 +108,10 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     disk_free_min: Option<u64>,
 
-    /// The largest message body, at most 128MiB
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = values::message_size)]
-    max_message_size: u64,
+    /// The largest message body, at most 128MiB [default: that, or a 16th of the memory limit if
+    /// that is less]
+    #[arg(long, value_name = "SIZE", value_parser = values::message_size)]
+    max_message_size: Option<u64>,
 
     /// The heartbeat timeout proposed to clients; 0 proposes none
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::heartbeat)]
@@ -157,7 +165,7 @@ pub enum SettingsError {
     NoAffinity,
     #[error("--cores names core {core}, but this process may only use {allowed:?}")]
     CoreNotAllowed { core: usize, allowed: Vec<usize> },
-    #[error("cannot tell how much memory this host has; set --memory-budget")]
+    #[error("cannot tell how much memory this host has; set --memory-limit")]
     NoMemorySize,
 }
 
@@ -165,20 +173,26 @@ impl Options {
     /// Fills in the defaults that depend on the host.
     pub fn resolve(mut self) -> Result<Settings, SettingsError> {
         let data_dir = self.data_dir.or_else(|| Some(dirs::data_dir()?.join("leveret")));
-        let memory_budget = self.memory_budget.or_else(|| Some(host::memory_bytes()? / 4));
-        let usable = host::usable_cores().ok_or(SettingsError::NoAffinity)?;
+        let memory_bytes = self.memory_limit.or_else(host::memory_bytes);
+        let memory = Memory(memory_bytes.ok_or(SettingsError::NoMemorySize)? as usize);
+        let mut usable = host::usable_cores().ok_or(SettingsError::NoAffinity)?;
+        usable.quota = usable.quota.min(memory.shards());
+        let transport = self.transport.resolve()?;
+        let shard_cores = cores::place_shards(self.shards, &self.cores, &usable)?;
         self.vhosts.sort();
         self.vhosts.dedup();
         Ok(Settings {
-            transport: self.transport.resolve()?,
+            seats: listen::seats(&transport, memory, shard_cores.len()),
+            transport,
             access: self.access,
             data_dir: data_dir.ok_or(SettingsError::NoDataDir)?,
-            shard_cores: cores::place_shards(self.shards, &self.cores, &usable)?,
+            shard_cores,
             vhosts: self.vhosts,
             definitions: self.definitions,
-            memory_budget_bytes: memory_budget.ok_or(SettingsError::NoMemorySize)?,
+            memory,
+            memory_budget_bytes: self.memory_budget.unwrap_or(memory.budget_bytes() as u64),
             disk_free_min_bytes: self.disk_free_min,
-            max_message_bytes: self.max_message_size,
+            max_message_bytes: self.max_message_size.unwrap_or(memory.message_bytes() as u64),
             heartbeat_seconds: self.heartbeat,
             handshake_timeout: self.handshake_timeout,
             move_connections: self.move_connections,

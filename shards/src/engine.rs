@@ -127,7 +127,11 @@ fn assemble(topology: &Topology, journals: Vec<Vec<Journal>>, config: Config) ->
         let services = Services {
             now_ms: config.now_ms,
             mesh,
-            memory: Memory { resident_bytes: 0, budget_bytes: config.memory_budget_bytes / count },
+            memory: Memory {
+                resident_bytes: 0,
+                budget_bytes: config.memory_budget_bytes / count,
+                large_read_us: 0,
+            },
             reads: Slab::new(),
             codec: config.codec,
             stopping: false,

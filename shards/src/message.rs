@@ -239,8 +239,9 @@ impl PartialMessage {
         self.size - self.bytes.len()
     }
 
+    /// With the room that it has reserved, which a huge page makes resident.
     pub fn held_bytes(&self) -> usize {
-        self.bytes.len()
+        self.bytes.capacity()
     }
 
     /// Adds `piece`, which must not be longer than [`Self::missing_bytes`].

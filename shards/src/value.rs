@@ -66,6 +66,17 @@ impl<'a> Value<'a> {
         }
     }
 
+    fn memory_bytes(&self) -> usize {
+        // A list has room for four at the least.
+        let inner_bytes = match self {
+            Self::String(bytes) | Self::Bytes(bytes) => bytes.len(),
+            Self::Array(items) => 128 + items.iter().map(Self::memory_bytes).sum::<usize>(),
+            Self::Table(table) => 256 + table.memory_bytes(),
+            _ => 0,
+        };
+        size_of::<Self>() + inner_bytes
+    }
+
     pub fn into_owned(self) -> Value<'static> {
         match self {
             Self::Void => Value::Void,
@@ -113,6 +124,11 @@ impl<'a> Table<'a> {
     pub fn into_owned(self) -> Table<'static> {
         let own = |(name, value): (Text, Value)| (name.into_owned().into(), value.into_owned());
         Table(self.0.into_iter().map(own).collect())
+    }
+
+    /// About what it takes once it is owned, which can be forty times its size on the wire.
+    pub fn memory_bytes(&self) -> usize {
+        self.0.iter().map(|(name, value)| 32 + name.len() + value.memory_bytes()).sum()
     }
 
     fn position(&self, name: &[u8]) -> Option<usize> {

@@ -19,6 +19,7 @@ mod verifier;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::{fmt, io};
 
@@ -64,6 +65,8 @@ pub struct Access {
     writer: Mutex<()>,
     /// How many connections each virtual host has, if any.
     connections: Mutex<HashMap<VhostId, u64>>,
+    /// In all of them. It changes under that lock.
+    connection_count: AtomicUsize,
 }
 
 impl Access {
@@ -71,15 +74,16 @@ impl Access {
     pub fn open(
         topology: &Topology,
         settings: &AccessSettings,
-        shards: usize,
+        password_threads: usize,
     ) -> Result<&'static Self, AccessError> {
         let access = Box::leak(Box::new(Self {
             topology: topology.clone(),
-            verifier: Verifier::start(shards.clamp(2, 4)).map_err(AccessError::Threads)?,
+            verifier: Verifier::start(password_threads).map_err(AccessError::Threads)?,
             anonymous_user: settings.anonymous_user.clone(),
             users: RwLock::default(),
             writer: Mutex::default(),
             connections: Mutex::default(),
+            connection_count: AtomicUsize::new(0),
         }));
         access.load(Key::all_stored(topology))?;
         Ok(access)
@@ -92,6 +96,10 @@ impl Access {
     /// By name.
     pub fn users(&self) -> Vec<Arc<User>> {
         self.users.read().expect(POISONED).values().cloned().collect()
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.connection_count.load(Ordering::Relaxed)
     }
 
     pub fn anonymous_user(&self) -> Option<&str> {

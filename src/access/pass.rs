@@ -81,13 +81,19 @@ impl Pass {
         self.user.as_ref().map_or("", |user| &user.name)
     }
 
-    pub fn open(&mut self, vhost: &VhostEntry) -> Result<(), Refusal> {
+    pub fn open(&mut self, vhost: &VhostEntry, max_connections: usize) -> Result<(), Refusal> {
         let name = self.name();
         let refusal = || format!("access to vhost '{}' refused for user '{name}'", vhost.name);
         let user = self.user.as_ref().and_then(|user| self.access.current(user));
         let user = user.filter(|user| user.rights(vhost.vhost).is_some());
         let user = user.ok_or_else(|| Refusal::access_refused(refusal()))?;
         let mut counts = lock(&self.access.connections);
+        if self.access.connection_count() >= max_connections {
+            return Err(Refusal::precondition_failed(format!(
+                "connection refused: node connection limit ({max_connections}) is reached, which \
+                 follows from the broker's memory and its limit on open files"
+            )));
+        }
         let count = counts.get(&vhost.vhost).copied().unwrap_or(0);
         if let Some(limit) = vhost.limit(Limit::MaxConnections).filter(|limit| count >= *limit) {
             return Err(Refusal::precondition_failed(format!(
@@ -101,6 +107,7 @@ impl Pass {
             ))
         })?;
         counts.insert(vhost.vhost, count + 1);
+        self.access.connection_count.fetch_add(1, Ordering::Relaxed);
         drop(counts);
         (self.vhost, self.is_counted) = (Some(vhost.vhost), true);
         self.adopt(user);
@@ -115,6 +122,7 @@ impl Pass {
             user.account.connections.fetch_sub(1, Ordering::Relaxed);
             user.account.channels.fetch_sub(self.channels.into(), Ordering::Relaxed);
             let mut counts = lock(&self.access.connections);
+            self.access.connection_count.fetch_sub(1, Ordering::Relaxed);
             match counts[&vhost] {
                 1 => counts.remove(&vhost),
                 count => counts.insert(vhost, count - 1),

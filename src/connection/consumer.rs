@@ -5,7 +5,7 @@ use std::ops::Range;
 use leveret_shards::command::{Command, ConsumerSlot, Outcome};
 use leveret_shards::ids::QueueAddress;
 
-use super::Scope;
+use super::{Limits, Scope};
 
 /// How many bytes may be on their way to a consumer. It bounds what a consumer that stops
 /// reading can take out of its queue.
@@ -17,16 +17,18 @@ pub struct Window {
 }
 
 impl Window {
-    pub const MAX_BYTES: usize = 512 << 10;
-    const CONNECTION_BYTES: usize = 4 << 20;
+    const MIN_BYTES: usize = 16 << 10;
+    /// A connection's consumers share so many windows of the largest size.
+    const PER_CONNECTION: usize = 8;
 
     pub fn new(size_bytes: u32) -> Self {
         Self { size_bytes, used_bytes: 0 }
     }
 
     /// The window for each of a connection's consumers.
-    pub fn size_for(consumers: usize) -> u32 {
-        (Self::CONNECTION_BYTES / consumers.max(1)).clamp(16 << 10, Self::MAX_BYTES) as u32
+    pub fn size_for(consumers: usize, limits: &Limits) -> u32 {
+        let all_bytes = Self::PER_CONNECTION * limits.memory.window_bytes();
+        (all_bytes / consumers.max(Self::PER_CONNECTION)).max(Self::MIN_BYTES) as u32
     }
 
     /// Counts deliveries that have joined the output.
@@ -44,7 +46,8 @@ impl Window {
         if self.needs_refill() {
             // The size follows the number of consumers, but shrinks by at most half at a time.
             let Self { size_bytes: old_bytes, used_bytes } = *self;
-            *self = Self::new(Self::size_for(scope.peer.consumers).max(old_bytes.div_ceil(2)));
+            let fitting_bytes = Self::size_for(scope.peer.consumers, &scope.peer.limits);
+            *self = Self::new(fitting_bytes.max(old_bytes.div_ceil(2)));
             let bytes = (used_bytes + self.size_bytes as usize - old_bytes as usize) as u32;
             scope.tell(queue, Command::Refill { slot, bytes });
         }

@@ -15,6 +15,7 @@ use crate::output::Output;
 
 /// How long a client has to answer our close, or to hang up after a close.
 const PARTING: Duration = Duration::from_secs(2);
+const HURRIED: Duration = Duration::from_secs(1);
 /// How long the frames before a client's close may stay held up.
 const CLOSING: Duration = Duration::from_secs(60);
 
@@ -104,6 +105,13 @@ impl Connection {
             self.peer.fail(&reason, false, |peer| self.protocol.send_forced_close(reason, peer));
             self.protocol.drop_held();
             self.proceed(shard);
+        }
+    }
+
+    /// Sockets are scarce, so a handshake has only a moment more.
+    pub fn hurry(&mut self) {
+        if self.peer.input == Input::Handshake && self.peer.login.is_none() {
+            self.peer.limit_to(HURRIED);
         }
     }
 

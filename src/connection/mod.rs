@@ -8,6 +8,7 @@ mod consumer;
 mod ending;
 mod peer;
 pub mod view;
+pub mod weight;
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
@@ -21,6 +22,7 @@ use leveret_shards::topology::QueueEntry;
 pub use self::consumer::{Settlements, Window};
 pub use self::peer::{BATCH_BYTES, CHANNEL_MAX, FRAME_MAX, Limits, Peer, Scope, Traits};
 use self::view::{ChannelView, ConsumerView, ProtocolView, SessionView};
+use self::weight::Census;
 use crate::affinity::Affinity;
 use crate::output::Output;
 use crate::tls::TlsFacts;
@@ -29,8 +31,11 @@ use crate::tls::TlsFacts;
 /// broker that was paused does not blame its clients.
 pub const TICK: Duration = Duration::from_millis(250);
 
-/// Windows are refilled only while the output is shorter than this.
-const LOW_WATER_BYTES: usize = 256 << 10;
+/// How often a client that is not read, and has agreed no heartbeats, gets one all the same. Only
+/// a write shows that it has gone.
+const PROBE: Duration = Duration::from_secs(3);
+/// What an answer from the engine counts for, beside bytes of traffic.
+const EVENT_BYTES: usize = 512;
 
 /// A front end. Its channels, or links, are what the engine's notices are addressed to. One
 /// that has asked the engine something *waits*, and none ends before it has every answer.
@@ -65,6 +70,9 @@ pub trait Protocol: Debug + Send {
     fn resume(&mut self, scope: &mut Scope);
     /// Gives up every channel without a word.
     fn abandon(&mut self, scope: &mut Scope);
+
+    /// About what its channels, consumers and unacknowledged deliveries take.
+    fn standing_bytes(&self) -> usize;
 
     fn view(&self) -> ProtocolView;
     fn consumers(&self, wanted: &dyn Fn(&QueueEntry) -> bool) -> Vec<ConsumerView>;
@@ -125,6 +133,7 @@ pub struct Connection {
     choose: Option<Choose>,
     ticks_since_read: u32,
     ticks_since_write: u32,
+    census: Census,
 }
 
 impl Connection {
@@ -135,6 +144,7 @@ impl Connection {
             choose: Some(choose),
             ticks_since_read: 0,
             ticks_since_write: 0,
+            census: Census::default(),
         }
     }
 
@@ -194,6 +204,7 @@ impl Connection {
             self.pursue_errand(shard);
         }
         self.peer.count_traffic(offered_bytes - input.len(), 0, shard);
+        self.census.stir(offered_bytes - input.len());
         let is_starved = input.is_empty() || self.wants_input();
         self.proceed(shard);
         is_starved
@@ -201,6 +212,10 @@ impl Connection {
 
     pub fn handle(&mut self, event: Event, shard: &mut Shard) {
         self.review_access(shard);
+        self.census.stir(match event.notice {
+            Notice::Deliveries { window_bytes, .. } => window_bytes,
+            _ => EVENT_BYTES,
+        });
         match (event.to.channel, event.notice) {
             (0, Notice::Reply(_)) => self.count_reply(),
             (channel, notice) => self.protocol.handle(notice, &mut self.peer.scope(shard, channel)),
@@ -250,8 +265,20 @@ impl Connection {
         before != (self.peer.input, self.peer.output.len(), self.peer.is_blocked)
     }
 
+    /// The driver is not reading it, so its silence means nothing.
+    pub fn excuse_silence(&mut self) {
+        self.ticks_since_read = 0;
+    }
+
     fn beat(&mut self, shard: &mut Shard) {
-        let (patience_ticks, pulse_ticks) = (self.peer.patience_ticks, self.peer.pulse_ticks);
+        let is_stuck = !self.wants_input() && shard.is_disk_nearly_full();
+        if is_stuck && self.peer.farewell.is_some() {
+            return self.give_up(shard);
+        }
+        let (patience_ticks, mut pulse_ticks) = (self.peer.patience_ticks, self.peer.pulse_ticks);
+        if is_stuck && pulse_ticks == 0 {
+            pulse_ticks = ticks(PROBE);
+        }
         // A client that we do not read from cannot be heard, unless it does not read either.
         let reads = self.peer.output.is_empty() || self.ticks_since_write < patience_ticks / 2;
         let is_gone = self.peer.farewell.is_some();
@@ -274,7 +301,8 @@ impl Connection {
 
     fn refill(&mut self, shard: &mut Shard) {
         let peer = &mut self.peer;
-        if peer.output.len() < LOW_WATER_BYTES && peer.errand.is_none() && peer.farewell.is_none() {
+        let is_low = peer.output.len() < peer.limits.memory.window_bytes() / 2;
+        if is_low && peer.errand.is_none() && peer.farewell.is_none() {
             while let Some((channel, slot)) = peer.refills.pop() {
                 self.protocol.refill(slot, &mut peer.scope(shard, channel));
             }

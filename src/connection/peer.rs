@@ -6,6 +6,7 @@ use std::time::Duration;
 use leveret_shards::command::{ChannelAddress, Command, ConsumerSlot};
 use leveret_shards::counters::ClientCounters;
 use leveret_shards::ids::{ConnectionId, QueueAddress, VhostId};
+use leveret_shards::message::MAX_PROPERTIES_BYTES;
 use leveret_shards::publisher::{Confirmed, Publisher};
 use leveret_shards::refusal::Refusal;
 use leveret_shards::shard::Shard;
@@ -16,6 +17,7 @@ use super::view::Profile;
 use super::{Input, TICK, ticks};
 use crate::access::{Access, Action, Login, Pass};
 use crate::affinity::Affinity;
+use crate::allowances::Memory;
 use crate::output::Output;
 use crate::product::Product;
 use crate::tls::TlsFacts;
@@ -27,15 +29,13 @@ pub const BATCH_BYTES: usize = 512 << 10;
 
 /// How much a connection may have published that its queues, or the disk, have not taken.
 const MAX_FLYING_BYTES: usize = 4 << 20;
-/// How much a connection may hold in open transactions and half-sent messages.
-const MAX_UNCOMMITTED_BYTES: usize = 512 << 20;
-/// How much may wait to be written, beyond deliveries, before the client's requests wait too.
-const MAX_REPLY_BYTES: usize = 16 << 20;
 
 /// The settings that a connection needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub max_message_bytes: u64,
+    pub memory: Memory,
+    pub max_connections: usize,
     pub heartbeat_seconds: u16,
     pub handshake_timeout: Duration,
     /// Whether an AMQP 1.0 address that could name a queue or a topic names a topic.
@@ -148,16 +148,18 @@ impl Peer {
     pub fn is_throttled(&self) -> bool {
         self.is_blocked
             || self.flying_bytes > MAX_FLYING_BYTES
-            || self.output.len() > self.delivery_bytes + MAX_REPLY_BYTES
+            || self.output.len() > self.delivery_bytes + self.limits.memory.reply_bytes()
     }
 
     /// Counts bytes that the broker holds for the client outside any queue.
     pub fn hold_uncommitted(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.uncommitted_bytes += bytes;
-        if self.uncommitted_bytes > MAX_UNCOMMITTED_BYTES {
+        let one_message = self.limits.max_message_bytes as usize + 2 * MAX_PROPERTIES_BYTES;
+        let max_bytes = self.limits.memory.uncommitted_bytes().max(one_message);
+        if self.uncommitted_bytes > max_bytes {
             return Err(Refusal::precondition_failed(format!(
                 "open transactions and unfinished messages may hold at most {} MiB per connection",
-                MAX_UNCOMMITTED_BYTES >> 20
+                max_bytes >> 20
             )));
         }
         Ok(())
@@ -195,7 +197,7 @@ impl Scope<'_> {
         let topology = self.shard.topology();
         let entry =
             topology.vhost(vhost).and_then(|id| topology.vhost_entry(id)).ok_or_else(missing)?;
-        self.peer.pass.open(entry)?;
+        self.peer.pass.open(entry, self.peer.limits.max_connections)?;
         self.peer.vhost = entry.vhost;
         (self.peer.input, self.peer.ticks_left) = (Input::Frames, None);
         self.peer.profile.opened_ms = self.shard.now_ms();

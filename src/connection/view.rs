@@ -44,6 +44,10 @@ impl PackedTable {
         }))
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.0.as_deref().map_or(0, <[u8]>::len)
+    }
+
     pub fn unpack(&self) -> Table<'_> {
         table::decode(self.0.as_deref().unwrap_or_default()).unwrap_or_default()
     }

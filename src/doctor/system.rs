@@ -29,7 +29,7 @@ pub fn check(settings: &Settings) -> Vec<(&'static str, Finding)> {
         ),
         ("open files", Some(open_files())),
         ("cores", cores(&settings.shard_cores)),
-        ("memory", memory(settings.memory_budget_bytes)),
+        ("memory", Some(memory(settings))),
         ("clock", clock()),
     ];
     findings.into_iter().filter_map(|(name, finding)| Some((name, finding?))).collect()
@@ -62,13 +62,13 @@ fn cores(shard_cores: &[usize]) -> Option<Finding> {
     )
 }
 
-fn memory(budget_bytes: u64) -> Option<Finding> {
-    let total_bytes = host::memory_bytes()?;
+fn memory(settings: &Settings) -> Finding {
+    let (budget_bytes, total_bytes) = (settings.memory_budget_bytes, settings.memory.0 as u64);
     let found = format!("{} for messages, of {}", ByteSize(budget_bytes), ByteSize(total_bytes));
-    Some(Finding::ok(found).warn_if(
+    Finding::ok(found).warn_if(
         budget_bytes > total_bytes / 4 * 3,
         "Connections and queues need memory too. Lower --memory-budget.",
-    ))
+    )
 }
 
 fn clock() -> Option<Finding> {

@@ -9,18 +9,28 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use futures_lite::StreamExt;
 use serde::Serialize;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::error::{ApiError, Result};
+use crate::allowances::Memory;
 
 /// So much of each body is not counted, which keeps ordinary requests clear of the bound.
 const SMALL_BYTES: usize = 64 << 10;
-/// A body may not grow while the others hold this much.
-const SHARED_BYTES: usize = 512 << 20;
 /// A slower request would keep its memory, and one of the listener's seats, for any time.
 const MIN_BYTES_PER_SECOND: f64 = 4096.0;
 
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// A body may not grow while the others hold this much.
+static SHARED_BYTES: AtomicUsize = AtomicUsize::new(512 << 20);
+/// Turns at working on a large body, which takes many times its size.
+static TURNS: Semaphore = Semaphore::const_new(0);
+
+/// Call it once, before the first request.
+pub fn allow(memory: Memory) {
+    SHARED_BYTES.store(memory.http_bodies_bytes(), Ordering::Relaxed);
+    TURNS.add_permits(memory.heavy_tasks());
+}
 
 #[derive(Default)]
 pub struct Buffer {
@@ -49,7 +59,7 @@ impl Buffer {
         let own = self.bytes.len().saturating_sub(SMALL_BYTES);
         let before = std::mem::replace(&mut self.counted_bytes, own);
         let others = HELD_BYTES.fetch_add(own - before, Ordering::Relaxed) - before;
-        if own > before && others >= SHARED_BYTES {
+        if own > before && others >= SHARED_BYTES.load(Ordering::Relaxed) {
             let reason = "too many large requests and answers are under way; try again";
             return Err(ApiError::unavailable(reason));
         }
@@ -101,7 +111,9 @@ pub async fn work_on<T: Send + 'static>(
     if size_bytes <= SMALL_BYTES {
         return work();
     }
-    tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
+    // The turn lasts as long as the work, even if the client leaves.
+    let turn = TURNS.acquire().await;
+    tokio::task::spawn_blocking(move || (work(), turn).0).await.expect("a panic ends the process")
 }
 
 #[cfg(test)]
@@ -111,8 +123,9 @@ mod tests {
     #[test]
     fn a_large_body_is_refused_while_others_hold_the_memory_and_a_small_one_never() {
         let put = |size_bytes| Buffer::default().put(&vec![0; size_bytes]).is_ok();
-        HELD_BYTES.fetch_add(SHARED_BYTES, Ordering::Relaxed);
-        let others = Buffer { bytes: Vec::new(), counted_bytes: SHARED_BYTES }.freeze();
+        let counted_bytes = SHARED_BYTES.load(Ordering::Relaxed);
+        HELD_BYTES.fetch_add(counted_bytes, Ordering::Relaxed);
+        let others = Buffer { bytes: Vec::new(), counted_bytes }.freeze();
         assert_eq!([SMALL_BYTES, SMALL_BYTES + 1].map(put), [true, false]);
         drop(others);
         assert!(put(SMALL_BYTES + 1));

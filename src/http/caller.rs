@@ -17,6 +17,7 @@ use super::Api;
 use super::error::{ApiError, Result};
 use super::serve::Origin;
 use crate::access::{Action, Credentials, GUEST, Tag, User, is_topic};
+use crate::lobby::Seat;
 
 /// A user with a management tag. A route that takes it answers nobody else.
 pub struct Caller {
@@ -38,6 +39,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
         let caller = Self::identify(&parts.headers, origin.address, api).await;
         let caller = caller.map_err(|error| challenge(error, &parts.headers))?;
         caller.require(Tag::Management).map_err(IntoResponse::into_response)?;
+        parts.extensions.get().into_iter().for_each(Seat::hold);
         Ok(caller)
     }
 }

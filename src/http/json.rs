@@ -18,16 +18,20 @@ use super::error::{ApiError, Result};
 use super::vet::{RESERVED_KEY, vet};
 use crate::amqp091::codec::table::MAX_DEPTH;
 
-/// A request's JSON. As in RabbitMQ, its content type is not looked at, and no body is `{}`.
-pub struct Body<T, const MAX_BYTES: usize = { 2 << 20 }>(pub T);
+const MAX_BYTES: usize = 2 << 20;
 
-impl<T: DeserializeOwned + Send + 'static, const MAX_BYTES: usize> FromRequest<Arc<Api>>
-    for Body<T, MAX_BYTES>
+/// A request's JSON. As in RabbitMQ, its content type is not looked at, and no body is `{}`.
+pub struct Body<T, const HAS_MESSAGE: bool = false>(pub T);
+
+impl<T: DeserializeOwned + Send + 'static, const HAS_MESSAGE: bool> FromRequest<Arc<Api>>
+    for Body<T, HAS_MESSAGE>
 {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
-        let bytes = receive(request.into_body(), MAX_BYTES, api.settings.handshake_timeout).await?;
+        let max_bytes =
+            if HAS_MESSAGE { api.settings.memory.http_message_bytes() } else { MAX_BYTES };
+        let bytes = receive(request.into_body(), max_bytes, api.settings.handshake_timeout).await?;
         let size_bytes = bytes.len();
         work_on(size_bytes, move || parse(if bytes.is_empty() { b"{}" } else { &bytes }))
             .await

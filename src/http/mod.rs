@@ -84,6 +84,7 @@ impl Http {
 /// Serves `listeners` until the process ends. Call it once the shards serve, since the health
 /// check passes from then until `stopping` is set.
 pub fn start(listeners: Vec<Listener>, api: Api) -> Result<Http, HttpError> {
+    buffer::allow(api.settings.memory);
     let api = Arc::new(api);
     // A router's own layers run only after it has chosen a route.
     let routes = Router::new().fallback_service(routes().with_state(api.clone()));

@@ -23,8 +23,6 @@ use crate::lobby::{self, Lobby, Seat, Visitor};
 use crate::settings::Settings;
 use crate::tls::Tls;
 
-/// The most connections that one listener holds.
-const SEATS: usize = 1024;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// A client that has vanished in the middle of a request is found out after about this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -56,7 +54,8 @@ pub fn start(
         let site = Site { routes: routes.clone(), tls, head_timeout: settings.handshake_timeout };
         for socket in sockets {
             let socket = runtime.block_on(async { TcpListener::from_std(socket) })?;
-            let (lobby, site) = (Lobby::new(SEATS, is_proxied, settings), site.clone());
+            let (lobby, site) =
+                (Lobby::new(settings.seats.http, is_proxied, settings), site.clone());
             runtime.spawn(lobby.run(socket, move |visitor| site.clone().greet(visitor)));
         }
     }
@@ -82,12 +81,14 @@ impl Site {
         let routes = TowerToHyperService::new(self.routes);
         let answer = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(from);
-            seat.clone().hold(routes.call(request))
+            request.extensions_mut().insert(seat.clone());
+            seat.clone().release_after(routes.call(request))
         });
         let conversation = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.head_timeout)
             .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(2 * MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), answer);
         if let Err(error) = conversation.await {
             tracing::debug!(client = %from.address, "an HTTP connection ended: {error}");

@@ -22,9 +22,6 @@ use crate::proxy::Ends;
 use crate::settings::Settings;
 use crate::tls::{Session, Tls, TlsFacts};
 
-/// The most handshakes that one thread has under way.
-const SEATS: usize = 4096;
-
 /// A client whose next bytes are AMQP.
 pub struct Greeted {
     pub ends: Ends,
@@ -62,7 +59,7 @@ impl Greeters {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                 let socket = runtime.block_on(async { TcpListener::from_std(socket) })?;
                 let (greeter, closed) = (greeter.clone(), closed.clone());
-                let lobby = Lobby::new(SEATS, is_proxied, settings);
+                let lobby = Lobby::new(settings.seats.greeter, is_proxied, settings);
                 runtime.spawn(lobby.run(socket, move |visitor| greeter.clone().greet(visitor)));
                 let run = move || runtime.block_on(closed.recv_async()).unwrap_or_default();
                 greeters.threads.push(thread::Builder::new().name("greeter".into()).spawn(run)?);

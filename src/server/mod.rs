@@ -4,9 +4,11 @@ mod acceptor;
 mod event_loop;
 mod greeter;
 mod placement;
+mod pressure;
 mod promptness;
 mod readiness;
 mod remote;
+mod resident;
 mod secure;
 mod socket;
 mod trickle;
@@ -28,8 +30,10 @@ pub use self::event_loop::protocol_for;
 use self::event_loop::{Control, EventLoop};
 use self::greeter::Greeters;
 use self::placement::Loads;
+use self::pressure::Pressure;
 pub use self::remote::{Remote, Session, Stopping, Visit};
 use crate::access::{Access, AccessError};
+use crate::allowances::Seats;
 use crate::amqp10::convert::AnyProperties;
 use crate::connection::Limits;
 use crate::data_error::DataError;
@@ -76,6 +80,8 @@ struct Shared {
     move_connections: bool,
     busy_poll: bool,
     loads: Loads,
+    pressure: Pressure,
+    seats: Seats,
     /// On all shards together, and between them.
     connections: AtomicUsize,
     doorbells: Vec<Doorbell>,
@@ -116,17 +122,26 @@ impl Server {
         let clock = Clock::start();
         let (topology, shards) =
             open_engine(settings, &data_dir, &doorbells, clock.ms_at(Instant::now()))?;
-        let access = Access::open(&topology, &settings.access, shards.len())?;
+        topology.limit_memory(settings.memory.topology_bytes());
+        let password_threads = shards.len().clamp(2, 4).min(settings.memory.heavy_tasks());
+        let access = Access::open(&topology, &settings.access, password_threads)?;
         if let Some(path) = &settings.definitions {
-            definitions::load(path, &topology, access)?;
+            definitions::load(path, &topology, access, settings.memory)?;
         }
         access.seed(settings)?;
+        topology.set_serving(true);
         let shared = Arc::new(Shared {
             clock,
             limits: limits(settings, access),
             move_connections: settings.move_connections,
             busy_poll: settings.busy_poll,
             loads: Loads::new(listeners.len()),
+            pressure: Pressure::new(
+                settings.memory,
+                settings.memory_budget_bytes as usize,
+                listeners.len(),
+            ),
+            seats: settings.seats,
             connections: AtomicUsize::new(0),
             doorbells,
             controls,
@@ -169,6 +184,7 @@ impl Server {
     pub fn stop(self) -> Result<(), ServerError> {
         // First, so that no client is sent to a shard that has ended.
         drop(self.greeters);
+        self.topology.set_serving(false);
         for shard in (0..).map(ShardId).take(self.threads.len()) {
             self.shared.send(shard, Control::Stop);
         }
@@ -182,6 +198,8 @@ impl Server {
 pub fn limits(settings: &Settings, access: &'static Access) -> Limits {
     Limits {
         max_message_bytes: settings.max_message_bytes,
+        memory: settings.memory,
+        max_connections: settings.seats.connections,
         heartbeat_seconds: settings.heartbeat_seconds,
         handshake_timeout: settings.handshake_timeout,
         bare_address_is_topic: settings.bare_address == BareAddress::Topic,

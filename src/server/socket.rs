@@ -16,10 +16,11 @@ use smallvec::SmallVec;
 use socket2::SockRef;
 
 use super::placement::Residence;
+use super::pressure::{Burden, Scales};
 use super::promptness::Promptness;
 use super::secure;
 use super::trickle::Trickle;
-use crate::connection::Connection;
+use crate::connection::{Connection, Disposition};
 use crate::tls::Session;
 
 /// The most that one socket writes in one go, so that a huge message does not stall the shard.
@@ -69,6 +70,7 @@ pub struct Socket {
     pub is_resting: bool,
     has_rested: bool,
     published_at: Option<Instant>,
+    pub burden: Burden,
     /// Whether it is on the loop's list of sockets to read, and to attend to.
     pub is_listed_to_read: bool,
     pub is_listed_to_attend: bool,
@@ -88,6 +90,7 @@ impl Socket {
             is_resting: false,
             has_rested: false,
             published_at: None,
+            burden: Burden::default(),
             is_listed_to_read: false,
             is_listed_to_attend: false,
         }
@@ -124,8 +127,35 @@ impl Socket {
         self.may_write && self.client.has_output()
     }
 
+    #[inline]
+    pub fn weigh(&mut self, scales: &mut Scales, is_exact: bool) {
+        let Client { connection, tls, leftover, .. } = &mut *self.client;
+        let mut weight = connection.weigh(is_exact);
+        if self.stream.is_some() {
+            weight.passing_bytes +=
+                leftover.len() + tls.as_ref().map_or(0, |it| it.backlog().len());
+        }
+        scales.record(&mut self.burden, weight);
+    }
+
+    /// After a second call at the latest, it weighs nothing.
+    pub fn shed(&mut self, shard: &mut Shard) {
+        self.client.connection.shed(shard);
+        if matches!(self.client.connection.disposition(), Disposition::HangUp | Disposition::Remove)
+        {
+            self.client.leftover = Vec::new();
+            self.close();
+        }
+    }
+
     /// Reads once into the shard's buffer, and feeds the connection. Returns how much it fed.
-    pub fn read(&mut self, buffer: &mut [u8], now: Instant, shard: &mut Shard) -> usize {
+    pub fn read(
+        &mut self,
+        buffer: &mut [u8],
+        is_sparing: bool,
+        now: Instant,
+        shard: &mut Shard,
+    ) -> usize {
         let Some(stream) = self.stream.as_mut().filter(|_| self.client.connection.wants_input())
         else {
             return 0;
@@ -137,7 +167,15 @@ impl Socket {
             let polls = self.promptness.as_ref().is_some_and(|it| it.expects_answer(now));
             let waker = (!polls).then_some(&self.waker);
             let received = match tls {
+                None if is_sparing => receive(stream, &mut room[..LIGHT_BYTES], waker),
                 None => receive(stream, room, waker),
+                Some(tls) if is_sparing => secure::receive(
+                    stream,
+                    tls,
+                    connection,
+                    &mut room[..Session::ROOM_BYTES],
+                    waker,
+                ),
                 Some(tls) => secure::receive(stream, tls, connection, room, waker),
             };
             match received {
@@ -281,6 +319,12 @@ fn fix_local_buffer(stream: &TcpStream) -> io::Result<()> {
 pub fn forgo_pacing(stream: &TcpStream) {
     // Every kernel has Reno. If it is not allowed, the default only costs some speed.
     let _ = SockRef::from(&borrow_fd(stream)).set_tcp_congestion(b"reno");
+}
+
+/// The kernel would keep megabytes for each client that does not read, and a cgroup counts those.
+pub fn limit_unsent(stream: &TcpStream, bytes: usize) {
+    // It fails only if the client has gone already.
+    let _ = SockRef::from(&borrow_fd(stream)).set_tcp_notsent_lowat(bytes as u32);
 }
 
 fn borrow_fd(stream: &TcpStream) -> BorrowedFd<'_> {

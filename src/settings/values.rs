@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 
 use super::{MAX_MESSAGE_BYTES, MAX_SHARDS};
 
+const MIN_MEMORY_LIMIT_BYTES: u64 = 128 << 20;
 const MIN_MEMORY_BUDGET_BYTES: u64 = 1 << 20;
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -29,6 +30,10 @@ pub fn vhost(text: &str) -> Result<String, &'static str> {
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     text.parse().map(|ByteSize(bytes)| bytes).map_err(|_| "give a size, such as 512MiB or 2GB")
+}
+
+pub fn memory_limit(text: &str) -> Result<u64, &'static str> {
+    Some(size(text)?).filter(|&bytes| bytes >= MIN_MEMORY_LIMIT_BYTES).ok_or("give 128MiB or more")
 }
 
 pub fn memory_budget(text: &str) -> Result<u64, &'static str> {

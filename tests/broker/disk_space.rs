@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 
-use amq_protocol::protocol::{basic, connection, queue};
+use amq_protocol::protocol::{basic, channel, connection, queue};
 use tempfile::TempDir;
 
 use crate::support::encode::*;
@@ -72,6 +72,14 @@ fn publish_until_blocked(wire: &mut Wire, first: u64) -> u64 {
     (first..first + 2000).find(is_blocked).expect("the disk cannot hold that many")
 }
 
+/// Takes all the room that is left, as another program might. Returns the file that has it.
+fn fill_up(disk: &Path) -> PathBuf {
+    let ballast = disk.join("ballast");
+    let mut file = File::options().append(true).create(true).open(&ballast).unwrap();
+    file.write_all(&vec![1; 64 << 20]).unwrap_err();
+    ballast
+}
+
 fn confirming(broker: &Broker) -> Wire {
     let mut wire = Wire::open(broker);
     wire.declare("q");
@@ -118,8 +126,7 @@ fn a_disk_that_another_program_fills_loses_nothing_and_publishing_resumes() {
         let mut broker = Broker::with(flags);
         let (mut wire, mut consumer) = (confirming(&broker), Wire::open(&broker));
         wire.fill(to_queue("q"), 0..10);
-        let ballast = disk.join("ballast");
-        File::create(&ballast).unwrap().write_all(&vec![1; 64 << 20]).unwrap_err();
+        let ballast = fill_up(disk);
 
         // More than any room that the log has set aside.
         wire.write(&message(1, to_queue("q"), PERSISTENT, &padded(10, 12 << 20)));
@@ -182,5 +189,58 @@ fn a_stop_does_not_wait_for_ever_on_a_full_disk() {
         assert!(remount.unwrap().success());
         broker.restart(flags);
         assert_eq!(Wire::open(&broker).take_numbers("q"), Vec::from_iter(0..waiting));
+    });
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_refuses_only_what_is_new_and_durable_and_allows_a_start() {
+    on_a_small_disk(|disk, flags| {
+        let mut broker = Broker::with(flags);
+        let mut wire = Wire::open(&broker);
+        ["q", "doomed"].iter().for_each(|queue| wire.declare(queue));
+        wire.fill(to_queue("q"), 0..10);
+        let ballast = fill_up(disk);
+
+        wire.open_channel(2);
+        let refusal: channel::Close = wire.call(2, durable_queue("new"));
+        assert!(refusal.reply_code == 406 && refusal.reply_text.as_str().contains("disk is full"));
+        let (status, answer) = Http::guest(&broker).call("PUT", "/api/vhosts/new", ().into());
+        assert!(status == 400 && answer.to_string().contains("disk is full"), "{answer}");
+        wire.declare("q");
+        let passing = queue::Declare { exclusive: true, ..durable_queue("passing") };
+        wire.call::<queue::DeclareOk>(1, passing);
+        wire.call::<queue::DeleteOk>(1, delete_queue("doomed"));
+
+        broker.kill();
+        fill_up(disk);
+        broker.restart(flags);
+        let mut wire = Wire::open(&broker);
+        assert_eq!(wire.take_numbers("q"), Vec::from_iter(0..10));
+        fs::remove_file(ballast).unwrap();
+        wire.declare("new");
+    });
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_deletion_waits_for_room_once_the_reserve_is_gone_too() {
+    on_a_small_disk(|disk, flags| {
+        let mut broker = Broker::with(flags);
+        ["q", "doomed"].iter().for_each(|queue| Wire::open(&broker).declare(queue));
+        broker.stop();
+        broker.restart(flags);
+        let (mut wire, mut other) = (Wire::open(&broker), Wire::open(&broker));
+        fs::remove_file(disk.join("reserve")).unwrap();
+        let ballast = fill_up(disk);
+
+        wire.send(1, delete_queue("doomed"));
+        poll("the wait", || broker.log().contains("the definitions wait").then_some(()));
+        assert_eq!(other.depth("q"), 0);
+        fs::remove_file(ballast).unwrap();
+        wire.expect::<queue::DeleteOk>(1);
+        broker.kill();
+        broker.restart(flags);
+        assert_eq!(Client::connect(&broker).find_queue("doomed"), 404);
     });
 }

@@ -49,3 +49,4 @@ mod support;
 mod topology;
 mod transactions;
 mod transport;
+mod trials;

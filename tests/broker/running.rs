@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -12,12 +11,6 @@ use crate::support::*;
 
 fn allowed_cores() -> Vec<usize> {
     core_affinity::get_core_ids().unwrap().iter().map(|core| core.id).collect()
-}
-
-fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, soft: u64, hard: u64) {
-    let limit = libc::rlimit { rlim_cur: soft, rlim_max: hard };
-    // SAFETY: `setrlimit` is a plain system call, which only reads `limit`.
-    unsafe { before_exec(command, move || libc::setrlimit(resource, &limit)) };
 }
 
 #[test]

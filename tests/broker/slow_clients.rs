@@ -102,11 +102,15 @@ fn a_consumer_that_stops_reading_does_not_hold_up_a_stop() {
 #[test]
 fn a_client_that_dies_while_it_is_blocked_is_let_go() {
     let broker = Broker::with(&["--disk-free-min", "1000000GiB"]);
-    let (mut blocked, mut observer) = (Wire::tuned(&broker, 131_072, 1), Wire::open(&broker));
-    blocked.declare("q");
-    blocked.consume("q");
-    blocked.write(&numbered(1, &to_queue("q"), 0..1));
-    blocked.expect::<connection::Blocked>(0);
-    drop(blocked);
-    eventually(|| observer.call::<queue::DeclareOk>(1, passive_queue("q")).consumer_count, 0);
+    let mut observer = Wire::open(&broker);
+    for (queue, heartbeat) in [("beating", 1), ("silent", 0)] {
+        let mut blocked = Wire::tuned(&broker, 131_072, heartbeat);
+        blocked.declare(queue);
+        blocked.consume(queue);
+        blocked.write(&numbered(1, &to_queue(queue), 0..1));
+        blocked.expect::<connection::Blocked>(0);
+    }
+    for queue in ["beating", "silent"] {
+        eventually(|| observer.call::<queue::DeclareOk>(1, passive_queue(queue)).consumer_count, 0);
+    }
 }

@@ -210,7 +210,8 @@ impl Queue {
             let text = format!("{} in exclusive use", cx.definition);
             return Reply::Refused(Refusal::access_refused(text));
         }
-        self.consumers.add(Consumer::new(from, slot, subscription, State::Active), single_active);
+        self.consumers
+            .add(Consumer::new(from, slot, subscription, State::Active, cx), single_active);
         Reply::Done
     }
 

@@ -43,6 +43,9 @@ pub(crate) struct Consumer {
     pub next_number: u64,
     /// `None` is a delivery that timed out: it is requeued, but still fills the prefetch.
     pub unacked: Ledger<Option<Entry>>,
+    /// Stands in for a prefetch if it has none.
+    max_unacked: usize,
+    has_been_full: bool,
     /// When the deliveries below a number time out, soonest first.
     pub timeouts: VecDeque<(u64, u64)>,
     /// Deliveries below this number have been checked for their timeout.
@@ -58,8 +61,11 @@ impl Consumer {
         slot: ConsumerSlot,
         subscription: Subscription,
         state: State,
+        cx: &Context,
     ) -> Self {
         Self {
+            max_unacked: cx.services.memory.max_unacked(),
+            has_been_full: false,
             channel,
             slot,
             subscription,
@@ -91,7 +97,16 @@ impl Consumer {
             && self.window_bytes > 0
             && self.next_number < self.credit_end
             && !self.wanting
-            && (prefetch == 0 || self.unacked.len() < prefetch)
+            && self.unacked.len() < if prefetch == 0 { self.max_unacked } else { prefetch }
+    }
+
+    /// Nothing in either protocol can tell the client why it gets no more.
+    #[inline]
+    pub fn warn_if_full(&mut self, cx: &Context) {
+        if self.unacked.len() >= self.max_unacked && !mem::replace(&mut self.has_been_full, true) {
+            let (queue, unacked) = (&cx.definition.name, self.max_unacked);
+            tracing::warn!(?queue, unacked, "a consumer gets no more until it acknowledges some");
+        }
     }
 
     #[inline]

@@ -168,6 +168,7 @@ impl Consumers {
     pub fn send_batches(&mut self, counters: &mut DeliveryCounters, cx: &mut Context) {
         while let Some(index) = self.batched.pop() {
             self.all[index].send_batch(counters, cx.services);
+            self.all[index].warn_if_full(cx);
             self.start_timeout(index, cx);
         }
     }

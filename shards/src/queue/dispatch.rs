@@ -76,7 +76,7 @@ impl Queue {
             let index = self.consumers.find(getter.channel, getter.slot).unwrap_or_else(|| {
                 let subscription = Subscription { no_ack: getter.no_ack, ..Default::default() };
                 let holder =
-                    Consumer::new(getter.channel, getter.slot, subscription, State::Holding);
+                    Consumer::new(getter.channel, getter.slot, subscription, State::Holding, cx);
                 self.consumers.add(holder, false)
             });
             let holder = &mut self.consumers.all[index];
@@ -120,9 +120,11 @@ impl Queue {
         let others = cx.services.codec.headers(&old.envelope()).0.into_iter();
         headers.0.extend(others.filter(|(name, _)| !replaced.contains(&**name)));
         let properties = &cx.services.codec.rewrite(&old.envelope(), &headers, true);
-        if properties.len() > MAX_PROPERTIES_BYTES.max(old.envelope().properties.len()) {
+        if properties.len() > MAX_PROPERTIES_BYTES.max(old.envelope().properties.len())
+            || headers.memory_bytes() > 8 * MAX_PROPERTIES_BYTES
+        {
             let queue = &cx.definition.name;
-            tracing::warn!(?queue, "leaving out annotations: a message's properties are at 1 MiB");
+            tracing::warn!(?queue, "leaving out annotations: a message's properties are full");
             cx.page_in(&mut entry, old);
             return self.conclude(entry, outcome, cx);
         }

@@ -38,6 +38,8 @@ pub(crate) struct Lane {
     /// All four parts together.
     pub tally: Tally,
     reading: bool,
+    /// Its turn to read a large message, or zero.
+    booked_ms: u64,
     spared_until_ms: u64,
     /// Paged keys that were removed after the read under way began.
     removed_during_read: HashSet<u64>,
@@ -202,25 +204,34 @@ impl Lane {
     }
 
     /// Starts a read if memory holds too little of the front. Consumers get long runs.
-    pub fn read_ahead(&mut self, is_consumed: bool, cx: &mut Context) {
+    /// Returns when to call it again, if it must wait its turn.
+    pub fn read_ahead(&mut self, is_consumed: bool, cx: &mut Context) -> u64 {
         if self.reading {
-            return;
+            return u64::MAX;
         }
         let allowance = cx.services.memory.allowance_bytes(true, is_consumed);
         let max_bytes = (allowance / 2).min(MAX_READ_BYTES);
         let lane = self.number;
-        let (keys, purpose) = match self.returned.first_key_value() {
+        let (keys, purpose, message_bytes) = match self.returned.first_key_value() {
             Some((&first, entry)) if entry.message.is_none() => {
                 let last = self.returned.keys().take(4096).fold(first, |_, key| *key);
-                (first..last + 1, Purpose::Returned { lane })
+                (first..last + 1, Purpose::Returned { lane }, entry.body_bytes.into())
             }
             _ if self.cursor < self.next_key && self.head.bytes <= max_bytes => {
-                (self.paged_keys(), Purpose::Head { lane, from: self.cursor })
+                let mean_bytes = self.paged.body_bytes / self.paged.count.max(1);
+                (self.paged_keys(), Purpose::Head { lane, from: self.cursor }, mean_bytes)
             }
-            _ => return,
+            _ => return u64::MAX,
         };
-        self.reading = true;
+        if self.booked_ms == 0 && message_bytes > MAX_READ_BYTES as u64 / 4 {
+            self.booked_ms = cx.services.memory.book_read(message_bytes, cx.services.now_ms);
+        }
+        if self.booked_ms > cx.now_ms() {
+            return self.booked_ms;
+        }
+        (self.reading, self.booked_ms) = (true, 0);
         cx.read(lane, keys, max_bytes, purpose);
+        u64::MAX
     }
 
     pub fn abandon_read(&mut self) {

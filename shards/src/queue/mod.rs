@@ -153,9 +153,15 @@ impl Queue {
         }
     }
 
-    /// Ends a move. Its clients could not reach it, so that time does not count against them.
+    /// Ends a move.
     pub fn end_standstill(&mut self, cx: &Context) {
-        (self.held_until_ms, self.used_ms) = (0, cx.now_ms());
+        self.held_until_ms = 0;
+        self.excuse_clients(cx);
+    }
+
+    /// They could not reach it, so the time until now does not count against them.
+    pub fn excuse_clients(&mut self, cx: &Context) {
+        self.used_ms = cx.now_ms();
         self.consumers.restart_timeouts(|_| true, cx);
     }
 

@@ -16,6 +16,7 @@ impl Queue {
         if let Some(retry_ms) = self.report_fault(cx) {
             return retry_ms;
         }
+        let mut turn_ms = u64::MAX;
         if *cx.has_logged {
             self.is_evicted = self.is_evicted && !self.needs_front();
             let is_consumed =
@@ -23,21 +24,22 @@ impl Queue {
             for lane in self.ready.lanes().filter(|lane| !lane.is_empty()) {
                 if is_consumed || lane.may_have_expired(cx.now_ms()) {
                     // A front that has not been seen since the restart rarely has expired.
-                    lane.read_ahead(is_consumed || lane.expiry.has_expired, cx);
+                    turn_ms =
+                        turn_ms.min(lane.read_ahead(is_consumed || lane.expiry.has_expired, cx));
                 }
             }
         }
-        let Some(extras) = &mut self.extras else { return u64::MAX };
+        let Some(extras) = &mut self.extras else { return turn_ms };
         // What is in transit may wait for a full target for long.
         if !self.is_evicted || extras.in_transit == 0 {
-            extras.outgoing.read_ahead(true, cx);
+            turn_ms = turn_ms.min(extras.outgoing.read_ahead(true, cx));
         }
         extras.errands.start_reads(cx);
         extras.overdue.start_reads(cx);
         let deadline_ms = extras.deadlines.tend(cx);
         // While overdue messages are piled up, their reads wake the queue.
         let deadline_ms = if extras.overdue.is_full() { u64::MAX } else { deadline_ms };
-        extras.delayed.tend(cx).min(deadline_ms)
+        extras.delayed.tend(cx).min(deadline_ms).min(turn_ms)
     }
 
     /// Whether the first ready message would leave at once if it were in memory.

@@ -10,7 +10,7 @@ use crate::ids::{LogId, QueueId, ShardId};
 use crate::queue::Purpose;
 use crate::store::{Done, Job, Log, Outcome, Position, Run, StoreError};
 
-/// How much one round of paging out aims to free, and may leave waiting for the disk.
+/// The most that one round of paging out aims to free, and may leave waiting for the disk.
 const PAGE_OUT_BYTES: usize = 32 << 20;
 const PAGE_OUT_PAUSE_MS: u64 = 10;
 
@@ -145,6 +145,7 @@ impl Shard {
         self.next_page_out_ms = self.now_ms() + PAGE_OUT_PAUSE_MS;
         let budget_bytes = self.services.memory.budget_bytes;
         let goal_bytes = budget_bytes - PAGE_OUT_BYTES.min(budget_bytes / 4);
+        let unwritten_bytes = (budget_bytes / 4).clamp(PAGE_OUT_BYTES / 4, PAGE_OUT_BYTES);
         let ids = self.queue_ids();
         for consumed in [false, true] {
             for &id in &ids {
@@ -154,7 +155,7 @@ impl Shard {
                 }
                 let (queue, mut cx) = self.open(id).expect("it was just listed");
                 if queue.is_consumed(&cx) == consumed
-                    && cx.journal.unwritten_bytes() < PAGE_OUT_BYTES
+                    && cx.journal.unwritten_bytes() < unwritten_bytes
                 {
                     queue.page_out(&mut cx);
                 }

@@ -96,6 +96,7 @@ pub struct Shard {
     id: ShardId,
     common: Arc<Common>,
     services: Services,
+    full_budget_bytes: usize,
     replica: Replica,
     tickets: Slab<Ticket>,
     journals: Vec<Journal>,
@@ -137,6 +138,7 @@ impl Shard {
             id,
             outbound: Outbound::new(common.doorbells.len()),
             common,
+            full_budget_bytes: services.memory.budget_bytes,
             services,
             replica,
             tickets: Slab::new(),
@@ -196,6 +198,15 @@ impl Shard {
         if now_ms >= self.next_trim_ms {
             self.next_trim_ms = now_ms + TRIM_MS;
             self.trim_queues();
+        }
+    }
+
+    /// Call it right after [`Self::begin_turn`] if the process has stood still. What clients sent
+    /// meanwhile is still unread, so no queue expires and no delivery times out for that.
+    pub fn excuse_clients(&mut self) {
+        for id in self.queues.keys().copied().collect::<Vec<_>>() {
+            let (queue, cx) = self.open(id).expect("it was just listed");
+            queue.excuse_clients(&cx);
         }
     }
 
@@ -311,6 +322,11 @@ impl Shard {
     /// What its queues' messages count for in the memory budget.
     pub fn resident_bytes(&self) -> usize {
         self.services.memory.resident_bytes
+    }
+
+    /// While it is frugal, its queues have a quarter of their memory budget.
+    pub fn set_frugal(&mut self, is_frugal: bool) {
+        self.services.memory.budget_bytes = self.full_budget_bytes / if is_frugal { 4 } else { 1 };
     }
 
     /// Whether publishers must wait for disk space.

@@ -11,6 +11,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::entry::{BindingEntry, End, Entry};
+use super::growth::weight;
 use super::names::vhost_deleted;
 use super::{Document, ExchangeEntry, QueueEntry, VhostEntry};
 use crate::ids::{ConnectionId, LogId, QueueId, VhostId};
@@ -67,6 +68,8 @@ pub(super) struct Catalog {
     pub newest_queue: u64,
     /// How many shards the queues were last spread over, or zero if that is not finished.
     pub balanced_shards: u16,
+    /// The sum of its entries' [`weight`]s.
+    pub weight_bytes: usize,
     entries: BTreeMap<u64, Entry>,
     vhosts: HashMap<VhostId, Vhost>,
     vhost_ids: BTreeMap<String, VhostId>,
@@ -91,6 +94,7 @@ impl Catalog {
         Self {
             newest_queue: 0,
             balanced_shards: 0,
+            weight_bytes: 0,
             entries: BTreeMap::new(),
             vhosts: HashMap::default(),
             vhost_ids: BTreeMap::new(),
@@ -205,6 +209,7 @@ impl Catalog {
 
     pub fn insert(&mut self, entry: Entry) {
         let id = entry.id();
+        self.weight_bytes += weight(&entry, self.shards());
         match &entry {
             Entry::Vhost(entry) => {
                 let (queues, exchanges) = Default::default();
@@ -243,6 +248,7 @@ impl Catalog {
 
     pub fn remove(&mut self, id: u64) -> Option<Entry> {
         let entry = self.entries.remove(&id)?;
+        self.weight_bytes -= weight(&entry, self.shards());
         match &entry {
             Entry::Vhost(entry) => {
                 self.vhosts.remove(&entry.vhost);

@@ -6,12 +6,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{iter, process};
 
 use super::board::{Board, Outcome};
 use super::definitions::{Definitions, DefinitionsError};
 use super::entry::Change;
 use crate::ids::ShardId;
+
+const RESTOCK_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) type Wake = Arc<dyn Fn(ShardId) + Send + Sync>;
 
@@ -79,7 +82,13 @@ struct Worker {
 
 impl Worker {
     fn run(mut self, jobs: &flume::Receiver<Job>) {
-        'jobs: while let Ok(first) = jobs.recv() {
+        'jobs: loop {
+            self.definitions.room.restock();
+            let first = match jobs.recv_timeout(RESTOCK_EVERY) {
+                Ok(first) => first,
+                Err(flume::RecvTimeoutError::Timeout) => continue,
+                Err(flume::RecvTimeoutError::Disconnected) => break,
+            };
             let mut group = Vec::new();
             for job in iter::once(first).chain(jobs.drain()) {
                 match job {

@@ -10,6 +10,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use redb::backends::{FileBackend, InMemoryBackend};
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
@@ -18,6 +19,7 @@ use super::catalog::Catalog;
 use super::entry::{Change, Entry};
 use super::journal::{Journal, Operation};
 use super::record::Record;
+use super::room::{PatientFile, Room};
 
 const FORMAT: u64 = 1;
 pub(super) const FIRST_ID: u64 = 1;
@@ -69,18 +71,25 @@ pub(super) struct Definitions {
     path: PathBuf,
     /// Made when it is first needed.
     journal: Option<Journal>,
+    pub room: Arc<Room>,
 }
 
 impl Definitions {
     /// Opens or creates the file and loads it into `catalog`. Also returns the first unused id.
     pub fn open(path: &Path, catalog: &mut Catalog) -> Result<(Self, u64), DefinitionsError> {
-        let mut open = || {
+        let mut open = || -> Result<_, DefinitionsProblem> {
             if !path.try_exists()? {
                 create(path)?;
             }
-            let database = builder().open(path).map_err(redb::Error::from)?;
+            let file = OpenOptions::new().read(true).write(true).open(path)?;
+            if file.metadata()?.len() == 0 {
+                return Err(DefinitionsProblem::Damaged("it is empty".into()));
+            }
+            let room = Room::beside(path);
+            let file = PatientFile(FileBackend::new(file), room.clone());
+            let database = builder().create_with_backend(file).map_err(redb::Error::from)?;
             let unused_id = read(&database, path, catalog)?;
-            Ok((Self { database, path: path.into(), journal: None }, unused_id))
+            Ok((Self { database, path: path.into(), journal: None, room }, unused_id))
         };
         open().map_err(|problem| DefinitionsError { path: path.into(), problem })
     }
@@ -115,17 +124,22 @@ impl Definitions {
         }
         let append = || {
             if self.journal.is_none() {
-                self.journal = Some(Journal::create(&journal_path(&self.path))?);
+                let path = journal_path(&self.path);
+                self.journal = Some(self.room.insist(|| Journal::create(&path))?);
                 self.take_in(Vec::new())?;
             }
             let journal = self.journal.as_mut().expect("it was just made sure of");
-            if journal.append(&mut operations)? { Ok(()) } else { self.take_in(operations) }
+            if journal.append(&mut operations, &self.room)? {
+                Ok(())
+            } else {
+                self.take_in(operations)
+            }
         };
         append().map_err(|problem| self.failure(problem))
     }
 
     pub fn close(self) -> Result<(), DefinitionsError> {
-        let Self { database, path, journal } = self;
+        let Self { database, path, journal, .. } = self;
         let close = || {
             if let Some(mut journal) = journal {
                 write(&database, journal.turn(), 0)?;

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use super::definitions::{DefinitionsProblem, sync_folder_of};
+use super::room::Room;
 
 const SECTOR_BYTES: usize = 512;
 const PAGE_BYTES: usize = 4096;
@@ -54,7 +55,7 @@ impl Journal {
     }
 
     /// Takes `operations` and syncs them, or returns false if they do not fit.
-    pub fn append(&mut self, operations: &mut Vec<Operation>) -> io::Result<bool> {
+    pub fn append(&mut self, operations: &mut Vec<Operation>, room: &Room) -> io::Result<bool> {
         let mut sector = [0; SECTOR_BYTES];
         let (head, body) = sector.split_at_mut(CHECKSUM_BYTES);
         if self.commits == COMMITS || postcard::to_slice(operations, body).is_err() {
@@ -62,7 +63,8 @@ impl Journal {
         }
         head.copy_from_slice(&checksum(self.round, self.commits, body));
         for offset in offsets(self.commits) {
-            self.file.write_all_at(&sector, offset as u64)?;
+            // A file system that copies on write needs room even for this.
+            room.insist(|| self.file.write_all_at(&sector, offset as u64))?;
         }
         self.file.sync_data()?;
         self.commits += 1;

@@ -15,6 +15,7 @@ mod committer;
 mod definitions;
 mod edit;
 mod entry;
+mod growth;
 mod homes;
 mod journal;
 mod names;
@@ -24,6 +25,7 @@ mod record;
 mod registry;
 mod replica;
 mod request;
+mod room;
 mod router;
 pub mod salvage;
 mod settings;
@@ -48,6 +50,7 @@ use definitions::{Definitions, FIRST_ID};
 pub use definitions::{DefinitionsError, DefinitionsProblem};
 pub use edit::{Applying, Document, Edit, Refused, Verdict};
 pub use entry::{BindingEntry, End, ExchangeEntry, QueueEntry, QueueRole, canonical_arguments};
+use growth::Growth;
 pub use homes::Homes;
 pub use names::{check_new_name, check_not_default, strip_line_breaks, unguessable_name};
 use operator::Gate;
@@ -58,6 +61,7 @@ pub use request::{
     Answer, Binding, Destination, ExchangeDeclaration, ExchangeKind, QueueDeclaration, Request,
     Update,
 };
+use room::Room;
 use router::Router;
 pub use settings::{Deduplication, Overflow, QueueSettings, Retry};
 pub use trace::{Step, Trace};
@@ -79,6 +83,8 @@ struct Shared {
     writer: Mutex<Writer>,
     directory: RwLock<Directory>,
     generation: AtomicU64,
+    /// `None` if nothing is stored.
+    room: Option<Arc<Room>>,
     wake: Wake,
     /// When it opened. From there it counts as the shards do, whatever the system's clock is set to.
     clock: (Instant, Duration),
@@ -87,6 +93,7 @@ struct Shared {
 struct Writer {
     registry: Registry,
     backing: Backing,
+    growth: Growth,
 }
 
 impl Writer {
@@ -124,6 +131,8 @@ impl Topology {
         let changes = registry.take_changes();
         let board = Arc::new(Board::new(shards));
         let wake: Wake = Arc::new(wake);
+        let room = opened.as_ref().map(|(definitions, _)| definitions.room.clone());
+        let growth = Growth { allowance_bytes: usize::MAX, room: room.clone() };
         let backing = match opened {
             None => Backing::Memory,
             Some((mut definitions, _)) => {
@@ -136,13 +145,25 @@ impl Topology {
         let shared = Shared {
             operator: Mutex::new(()),
             gate: Mutex::new(None),
-            writer: Mutex::new(Writer { registry, backing }),
+            writer: Mutex::new(Writer { registry, backing, growth }),
+            room,
             directory: RwLock::new(directory),
             generation: AtomicU64::new(0),
             wake,
             clock: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
         };
         Ok(Self { shared: Arc::new(shared), board })
+    }
+
+    /// From now on, additions are refused once its entries take about this much memory.
+    pub fn limit_memory(&self, allowance_bytes: usize) {
+        lock(&self.shared.writer).growth.allowance_bytes = allowance_bytes;
+    }
+
+    /// While the broker serves, a change waits for room on a full disk. Before and after, it
+    /// fails after a few seconds.
+    pub fn set_serving(&self, is_serving: bool) {
+        self.shared.room.iter().for_each(|room| room.set_serving(is_serving));
     }
 
     /// Every queue, the holders of delayed exchanges too, oldest first.
@@ -216,7 +237,9 @@ impl Topology {
     }
 
     fn judge(&self, writer: &mut Writer, origin: Origin, request: Request, ticket: u64) {
+        let savepoint = writer.registry.savepoint();
         let result = writer.check_open().and_then(|()| writer.registry.handle(origin, request));
+        let result = writer.growth.check(&mut writer.registry, savepoint).and(result);
         let shard = origin.shard.expect("only a shard submits");
         let changes = writer.registry.take_changes();
         self.dispatch(writer, Outcome { changes, asker: Asker::Shard { shard, ticket, result } });

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::board::{Asker, Outcome};
-use super::edit::{Applying, Document, Edit, Refused};
+use super::edit::{Applying, Document, Edit, Refused, Verdict};
 use super::entry::{Change, Entry};
 use super::registry::Origin;
 use super::view::{Directory, View};
@@ -27,7 +27,7 @@ impl Topology {
         self.hold(|writer| {
             let from_ms = self.now_ms() + 1;
             let verdict = match writer.check_open() {
-                Ok(()) => batch::judge(&mut writer.registry, edits, from_ms),
+                Ok(()) => writer.judge_batch(edits, from_ms),
                 Err(refusal) => Err(vec![Refused { index: 0, refusal }]),
             };
             let changes = writer.registry.take_changes();
@@ -46,10 +46,10 @@ impl Topology {
 
     /// What [`Self::apply`] would refuse. Nothing changes.
     pub fn check(&self, edits: Vec<Edit>) -> Vec<Refused> {
-        self.hold(|Writer { registry, .. }| {
-            let savepoint = registry.savepoint();
-            let verdict = batch::judge(registry, edits, 0);
-            registry.roll_back(savepoint);
+        self.hold(|writer| {
+            let savepoint = writer.registry.savepoint();
+            let verdict = writer.judge_batch(edits, 0);
+            writer.registry.roll_back(savepoint);
             verdict.err().unwrap_or_default()
         })
     }
@@ -112,5 +112,14 @@ impl Topology {
         judge(many);
         judge(lock(&self.shared.gate).take());
         result
+    }
+}
+
+impl Writer {
+    fn judge_batch(&mut self, edits: Vec<Edit>, from_ms: u64) -> Verdict {
+        let (savepoint, index) = (self.registry.savepoint(), edits.len().saturating_sub(1));
+        let existed = batch::judge(&mut self.registry, edits, from_ms)?;
+        let fits = self.growth.check(&mut self.registry, savepoint);
+        fits.map(|()| existed).map_err(|refusal| vec![Refused { index, refusal }])
     }
 }

@@ -85,7 +85,7 @@ impl Channel {
             no_ack,
             exclusive,
             limits: self.limits(if no_ack { 0 } else { self.prefetch }),
-            window_bytes: Window::size_for(scope.peer.consumers + 1),
+            window_bytes: Window::size_for(scope.peer.consumers + 1, &scope.peer.limits),
             ..Subscription::default()
         };
         let tag = if tag.is_empty() { unguessable_name("amq.ctag-").into() } else { tag.into() };

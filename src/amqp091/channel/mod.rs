@@ -35,7 +35,7 @@ use super::codec::ids::{self, MethodId};
 use super::codec::method::{Method, Settle};
 use super::exception::{Code, Exception, Result};
 use crate::connection::view::ChannelCounters;
-use crate::connection::{BATCH_BYTES, Scope};
+use crate::connection::{BATCH_BYTES, Scope, weight};
 use crate::metered::Metered;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,6 +94,15 @@ impl Channel {
 
     pub fn is_closed(&self) -> bool {
         self.state == State::Closed
+    }
+
+    pub fn standing_bytes(&self) -> usize {
+        let consumer_bytes = |(_, consumer): (_, &Consumer)| {
+            weight::CONSUMER_BYTES + consumer.arguments.size_bytes()
+        };
+        weight::CHANNEL_BYTES
+            + self.unacked.len() * weight::UNACKED_BYTES
+            + self.consumers.iter().map(consumer_bytes).sum::<usize>()
     }
 
     /// Acts on the frames at the start of `input` for as long as they are its own and it can.

@@ -37,6 +37,10 @@ impl Routing {
         Envelope { properties: self.with_copies.as_deref().unwrap_or(stored.properties), ..stored }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.with_copies.as_deref().map_or(0, <[u8]>::len)
+    }
+
     pub fn has_copies(&self) -> bool {
         self.with_copies.is_some()
     }
@@ -86,7 +90,7 @@ impl Channel {
                 let (properties, routing) = self.amend(envelope.properties, publish.mandatory)?;
                 let envelope = Envelope { properties: &properties, ..envelope };
                 let message = PartialMessage::new(&envelope, header.body_size as usize);
-                let held_bytes = message.held_bytes();
+                let held_bytes = message.held_bytes() + routing.held_bytes();
                 self.content = Some(Box::new(Content::AwaitingBody(message, routing)));
                 scope.peer.hold_uncommitted(held_bytes)?;
             }
@@ -123,7 +127,7 @@ impl Channel {
     /// Returns the message that was arriving, if it had got as far as its body.
     pub(super) fn drop_content(&mut self, scope: &mut Scope) -> Option<(PartialMessage, Routing)> {
         let Content::AwaitingBody(message, routing) = *self.content.take()? else { return None };
-        scope.peer.uncommitted_bytes -= message.held_bytes();
+        scope.peer.uncommitted_bytes -= message.held_bytes() + routing.held_bytes();
         Some((message, routing))
     }
 
@@ -234,8 +238,9 @@ impl Channel {
             let cause = "the content body is longer than its header announced";
             return Err(Code::UnexpectedFrame.because(cause));
         }
+        let before = message.held_bytes();
         message.extend(piece);
-        Ok(scope.peer.hold_uncommitted(piece.len())?)
+        Ok(scope.peer.hold_uncommitted(message.held_bytes() - before)?)
     }
 
     fn accept_if_whole(&mut self, scope: &mut Scope) -> Result {

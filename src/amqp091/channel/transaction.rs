@@ -39,7 +39,8 @@ impl Transaction {
     pub fn publish(&mut self, message: Message, routing: Routing, scope: &mut Scope) -> Result {
         // The route counts only at the commit, but a wrong exchange is an error now.
         check_exchange(&message, scope)?;
-        let bytes = message.as_bytes().len() + size_of::<(Message, Routing)>();
+        let bytes =
+            message.as_bytes().len() + routing.held_bytes() + 2 * size_of::<(Message, Routing)>();
         self.publishes.push((message, routing));
         self.held_bytes += bytes;
         Ok(scope.peer.hold_uncommitted(bytes)?)

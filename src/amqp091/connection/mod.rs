@@ -109,6 +109,10 @@ impl Protocol for Amqp091 {
         self.for_each_channel(scope, Channel::abandon);
     }
 
+    fn standing_bytes(&self) -> usize {
+        self.held_bytes + self.channels.values().map(|it| it.standing_bytes()).sum::<usize>()
+    }
+
     fn view(&self) -> ProtocolView {
         let (channels, channel_max) = (self.channels.len(), self.channel_max);
         ProtocolView { name: "AMQP 0-9-1", channels, channel_max, container: None }

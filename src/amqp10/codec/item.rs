@@ -7,6 +7,8 @@ pub const MAX_DEPTH: usize = 64;
 const MAX_EMPTY_ELEMENTS: usize = 16;
 /// In all its arrays together, a value may have one such element for each of its bytes, or this many.
 const FREE_EMPTY_ELEMENTS: usize = 64;
+/// Decoded, a value of one byte takes 32 or more.
+const MAX_VALUES: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
@@ -26,6 +28,8 @@ pub enum Malformed {
     EmptyElements,
     #[error("a value's arrays have more elements that take no bytes than the value has bytes")]
     EmptyElementsInAll,
+    #[error("a value has more than {MAX_VALUES} others in it")]
+    TooManyValues,
     #[error("a mandatory field is missing")]
     Missing,
     #[error("a frame, a section or a terminus is of a kind that is not expected here")]
@@ -294,10 +298,15 @@ impl<'a> Item<'a> {
 
     /// Checks the value and all within it.
     pub fn check(self) -> Result<()> {
-        self.check_at(0, &mut self.bytes.len().max(FREE_EMPTY_ELEMENTS))
+        self.check_at(0, &mut self.bytes.len().max(FREE_EMPTY_ELEMENTS), &mut 0)
     }
 
-    fn check_at(self, depth: usize, empty_elements_left: &mut usize) -> Result<()> {
+    fn check_at(
+        self,
+        depth: usize,
+        empty_elements_left: &mut usize,
+        values: &mut usize,
+    ) -> Result<()> {
         let mut inner = match self.code {
             code::DESCRIBED => {
                 Fields { reader: Reader(self.bytes), remaining: 2, shared_code: None }
@@ -317,13 +326,18 @@ impl<'a> Item<'a> {
         if depth == MAX_DEPTH {
             return Err(Malformed::TooDeep);
         }
+        *values += inner.remaining;
         for item in &mut inner {
             match item? {
                 Item { code: code::NULL | code::STRING_8 | code::SYMBOL_8, .. } => {}
-                item => item.check_at(depth + 1, empty_elements_left)?,
+                item => item.check_at(depth + 1, empty_elements_left, values)?,
             }
         }
-        if inner.reader.0.is_empty() { Ok(()) } else { Err(Malformed::TrailingBytes) }
+        match inner.reader.0 {
+            _ if *values > MAX_VALUES => Err(Malformed::TooManyValues),
+            [] => Ok(()),
+            _ => Err(Malformed::TrailingBytes),
+        }
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ use super::fault::{Condition, Fault, Result};
 use super::link::{Context, Link};
 use super::session::{LinkKey, Session, State};
 use crate::connection::view::{ConsumerView, ProtocolView, SessionView};
-use crate::connection::{Peer, Protocol, Scope};
+use crate::connection::{Peer, Protocol, Scope, weight};
 
 #[derive(Debug, Default)]
 pub struct Amqp10 {
@@ -99,6 +99,14 @@ impl Protocol for Amqp10 {
 
     fn abandon(&mut self, scope: &mut Scope) {
         self.for_links(self.keys(), scope, Link::abandon);
+    }
+
+    fn standing_bytes(&self) -> usize {
+        let unacked: usize = self.sessions.values().map(|session| session.unacked.len()).sum();
+        self.container.len()
+            + self.sessions.len() * weight::CHANNEL_BYTES
+            + unacked * weight::UNACKED_BYTES
+            + self.links.iter().map(|(_, link)| link.standing_bytes()).sum::<usize>()
     }
 
     fn view(&self) -> ProtocolView {

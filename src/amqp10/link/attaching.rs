@@ -124,7 +124,7 @@ impl Attaching {
                 exclusive: self.is_durable && !capabilities.has_symbol("shared"),
                 priority: priority
                     .map_or(0, |it| it.clamp(i32::MIN.into(), i32::MAX.into()) as i32),
-                window_bytes: Window::size_for(cx.scope.peer.consumers + 1),
+                window_bytes: Window::size_for(cx.scope.peer.consumers + 1, &cx.scope.peer.limits),
                 needs_credit: true,
                 ..Subscription::default()
             });

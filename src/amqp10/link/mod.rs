@@ -31,7 +31,7 @@ use super::codec::performative::{Flow, Transfer};
 use super::fault::{Condition, Fault, Result};
 use super::session::Session;
 use crate::access::Action;
-use crate::connection::Scope;
+use crate::connection::{Scope, weight};
 
 /// To the engine, each link is a channel with one consumer.
 const SLOT: ConsumerSlot = 0;
@@ -125,6 +125,15 @@ impl Link {
     #[inline]
     pub fn is_waiting(&self) -> bool {
         self.task.is_some()
+    }
+
+    pub fn standing_bytes(&self) -> usize {
+        let waiting_bytes = match &self.role {
+            Role::Outbound(outbound) => outbound.waiting_bytes(),
+            _ => 0,
+        };
+        let names_bytes = self.name.len() + self.address.as_deref().map_or(0, str::len);
+        weight::CONSUMER_BYTES + names_bytes + waiting_bytes
     }
 
     pub fn is_closed(&self) -> bool {

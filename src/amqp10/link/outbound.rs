@@ -208,6 +208,7 @@ impl Outbound {
         begun: &mut usize,
         cx: &mut Context,
     ) -> Result<Option<Pending>> {
+        let most_bytes = cx.scope.peer.limits.memory.window_bytes();
         let (session, output) = (&mut *cx.session, &mut cx.scope.peer.output);
         let small_bytes = Output::SPLICE_BYTES.min(cx.scope.peer.frame_max as usize);
         let deliveries = &deliveries[*begun..];
@@ -249,7 +250,7 @@ impl Outbound {
             TransferHead::set_frame(head, session.channel, size, false);
             session.count_frame();
             if window_bytes == delivery.window_bytes() {
-                output.buffer.reserve(size * deliveries.len().min(Window::MAX_BYTES / size + 1));
+                output.buffer.reserve(size * deliveries.len().min(most_bytes / size + 1));
             }
             output.put([&lead.bytes, tail]);
         }
@@ -285,6 +286,20 @@ impl Outbound {
     #[inline]
     pub fn flush(&mut self, scope: &mut Scope) {
         self.queue().inspect(|&queue| self.settlements.flush(queue, SLOT, scope));
+    }
+
+    /// What waits for the session's window, or for credit.
+    pub fn waiting_bytes(&self) -> usize {
+        let pending_bytes = |pending: &Pending| match pending {
+            Pending::Deliveries(all, _) => all.iter().map(Delivery::window_bytes).sum(),
+            Pending::Rest(.., delivery) => delivery.window_bytes(),
+            Pending::Flow(_) => 0,
+        };
+        let responses_bytes = match &self.supply {
+            Supply::Responses(waiting, _) => waiting.iter().map(Delivery::window_bytes).sum(),
+            Supply::Queue(_) => 0,
+        };
+        responses_bytes + self.backlog.iter().map(pending_bytes).sum::<usize>()
     }
 
     /// Makes the session forget the link. Returns the deliveries that it has not written in full.

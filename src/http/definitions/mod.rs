@@ -25,9 +25,7 @@ use super::editing::{self, aside, writable};
 use super::error::{ApiError, Result};
 use super::json::Options;
 use crate::access::{Access, Tag};
-
-const MAX_BYTES: usize = 256 << 20;
-const TOO_LARGE: &str = "definitions may have at most 256 MiB";
+use crate::allowances::Memory;
 
 pub fn routes() -> Router<Arc<Api>> {
     let both = get(download).post(upload);
@@ -46,14 +44,21 @@ pub enum LoadError {
 }
 
 /// Imports a file at start-up.
-pub fn load(path: &std::path::Path, topology: &Topology, access: &Access) -> Result<(), LoadError> {
-    let mut bytes = Vec::new();
+pub fn load(
+    path: &std::path::Path,
+    topology: &Topology,
+    access: &Access,
+    memory: Memory,
+) -> Result<(), LoadError> {
+    let (mut bytes, max_bytes) = (Vec::new(), memory.definitions_bytes());
     let read =
-        File::open(path).and_then(|it| it.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+        File::open(path).and_then(|it| it.take(max_bytes as u64 + 1).read_to_end(&mut bytes));
     let import = Import { topology, access, vhost: None, is_dry_run: false };
     let result = match read {
         Err(cause) => return Err(LoadError::Unreadable { path: path.into(), cause }),
-        Ok(size) if size > MAX_BYTES => Err(vec![TOO_LARGE.into()]),
+        Ok(size) if size > max_bytes => {
+            Err(vec![format!("definitions may have at most {} MiB", max_bytes >> 20)])
+        }
         Ok(_) => import.run(&bytes),
     };
     result.map_err(|problems| LoadError::Refused { path: path.into(), problems })
@@ -93,7 +98,8 @@ async fn upload(
         let reason = "send the file itself as the body, not in a form";
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "bad_request", reason));
     }
-    let bytes = receive(body, MAX_BYTES, api.settings.handshake_timeout).await?;
+    let max_bytes = api.settings.memory.definitions_bytes();
+    let bytes = receive(body, max_bytes, api.settings.handshake_timeout).await?;
     let run = move |Api { topology, access, .. }: &Api| {
         Import { topology, access, vhost: vhost.as_deref(), is_dry_run: mode.dry_run }.run(&bytes)
     };

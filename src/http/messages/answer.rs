@@ -7,28 +7,28 @@ use leveret_shards::message::Message;
 use serde_json::Value;
 
 use super::form::Form;
+use crate::http::Api;
 use crate::http::buffer::{Buffer, work_on};
 use crate::http::error::Result;
-
-/// It takes no further message once it is this large.
-const FULL_BYTES: usize = 64 << 20;
 
 pub struct Answer {
     text: Buffer,
     form: Form,
+    /// It takes no further message once it is this large.
+    full_bytes: usize,
     pub count: usize,
 }
 
 impl Answer {
     /// `opening` is the JSON up to the list's first item.
-    pub fn new(opening: &str, form: Form) -> Result<Self> {
+    pub fn new(opening: &str, form: Form, api: &Api) -> Result<Self> {
         let mut text = Buffer::default();
         text.put(opening.as_bytes())?;
-        Ok(Self { text, form, count: 0 })
+        Ok(Self { text, form, full_bytes: api.settings.memory.http_message_bytes(), count: 0 })
     }
 
     pub fn is_full(&self) -> bool {
-        self.text.as_ref().len() >= FULL_BYTES
+        self.text.as_ref().len() >= self.full_bytes
     }
 
     /// Adds a message, with `more` fields.

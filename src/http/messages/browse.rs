@@ -98,7 +98,7 @@ pub async fn browse(
     let after = |Mark { lane, key }| Mark { lane, key: key.saturating_add(1) };
     let mut last = request.after.map(|id| id.0);
     let mut from = Some(last.map_or(Mark::START, after));
-    let (mut answer, mut examined, mut pages) = (Answer::new(r#"{"items":["#, form)?, 0, 0);
+    let (mut answer, mut examined, mut pages) = (Answer::new(r#"{"items":["#, form, &api)?, 0, 0);
     'pages: while let Some(mark) = from.filter(|_| pages < MAX_PAGES || examined == 0) {
         let page = line.page(mark, false).await?;
         for sighting in page.sightings {

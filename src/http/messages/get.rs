@@ -48,7 +48,7 @@ pub async fn get(
     let line = Line::open(&api, vhost, &name).await?.shared()?;
     let (closed, hung_up) = tokio::sync::oneshot::channel::<()>();
     let getting = to_the_end(async move {
-        let taken = take(&line, &request).await;
+        let taken = take(&line, &request, &api).await;
         let outcome = match request.ackmode {
             // Nobody has seen them.
             _ if taken.is_err() || closed.is_closed() => Outcome::Release,
@@ -68,9 +68,9 @@ pub async fn get(
     messages
 }
 
-async fn take(line: &Line, request: &Get) -> Result<Response> {
+async fn take(line: &Line, request: &Get, api: &Api) -> Result<Response> {
     let form = Form { encoding: request.encoding, truncate: request.truncate };
-    let mut answer = Answer::new("[", form)?;
+    let mut answer = Answer::new("[", form, api)?;
     while (answer.count as u64) < request.count.0.min(MAX_COUNT) && !answer.is_full() {
         let number = answer.count as u64;
         let got = line.ask(Command::Get { slot: 0, number, no_ack: false }).await?;

@@ -32,8 +32,6 @@ use crate::http::error::{ApiError, Result};
 use crate::http::json::Body;
 use crate::server::Session;
 
-const MAX_REQUEST_BYTES: usize = 64 << 20;
-
 #[derive(Deserialize)]
 pub struct Publish {
     routing_key: String,
@@ -48,7 +46,7 @@ pub async fn publish(
     caller: Caller,
     State(api): State<Arc<Api>>,
     Path((vhost, exchange)): Path<(String, String)>,
-    Body(request): Body<Publish, MAX_REQUEST_BYTES>,
+    Body(request): Body<Publish, true>,
 ) -> Result<Json<Value>> {
     let vhost = caller.vhost(&vhost)?;
     let exchange = public_exchange(&api, vhost, &exchange).await?;

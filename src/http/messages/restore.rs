@@ -27,11 +27,9 @@ use crate::http::Api;
 use crate::http::buffer::{receive, work_on};
 use crate::http::caller::Caller;
 use crate::http::error::{ApiError, Result};
-use crate::settings::MAX_MESSAGE_BYTES;
 
 /// A client adds no message to a request of this size.
 pub const BATCH_BYTES: usize = 4 << 20;
-const MAX_REQUEST_BYTES: usize = 2 * BATCH_BYTES + MAX_MESSAGE_BYTES as usize;
 /// A shard stages a request in one visit, which must be short.
 const MAX_MESSAGES: usize = 1000;
 
@@ -103,7 +101,10 @@ pub async fn restore(
 ) -> Result<Json<Restored>> {
     caller.require(Tag::Administrator)?;
     let vhost = caller.vhost(&vhost)?;
-    let request = receive(body, MAX_REQUEST_BYTES, api.settings.handshake_timeout).await?;
+    let message_bytes =
+        api.settings.memory.message_bytes().max(api.settings.max_message_bytes as usize);
+    let request =
+        receive(body, 2 * BATCH_BYTES + message_bytes, api.settings.handshake_timeout).await?;
     let line = Line::open(&api, vhost, &name).await?.shared()?;
     let Reply::Status { messages, body_bytes, .. } = line.ask(Command::Status).await? else {
         unreachable!("a queue that answers gives its status");

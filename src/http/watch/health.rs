@@ -10,7 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::node::{Resources, node_name, protocol_name};
+use super::node::{node_name, protocol_name};
 use crate::http::Api;
 use crate::http::caller::Caller;
 use crate::http::error::{ApiError, Result};
@@ -57,11 +57,9 @@ async fn outage(api: &Api) -> Option<&'static str> {
     }
 }
 
-async fn crowding(api: &Arc<Api>) -> Option<&'static str> {
-    let Resources { open_files, max_files, .. } = Resources::measure(api).await;
-    // Counting the files takes one, so it fails at the limit.
-    let has_room = open_files.zip(max_files).is_some_and(|(open, max)| open < max);
-    (!has_room).then_some("the limit on open files is reached")
+fn crowding(api: &Api) -> Option<&'static str> {
+    let is_full = api.access.connection_count() >= api.settings.seats.connections;
+    is_full.then_some("the limit on connections is reached")
 }
 
 async fn in_service(State(api): State<Arc<Api>>, _: Caller) -> Verdict {
@@ -80,11 +78,11 @@ async fn node_in_service(
 }
 
 async fn below_limit(State(api): State<Arc<Api>>, _: Caller) -> Verdict {
-    verdict(crowding(&api).await, json!({}))
+    verdict(crowding(&api), json!({}))
 }
 
 async fn ready(State(api): State<Arc<Api>>, _: Caller) -> Verdict {
-    verdict(outage(&api).await.or(crowding(&api).await), json!({}))
+    verdict(outage(&api).await.or(crowding(&api)), json!({}))
 }
 
 async fn aliveness(

@@ -1,5 +1,6 @@
 //! One shard's loop: a single task that reads, runs the engine, and writes, in short turns.
 
+mod relief;
 mod sockets;
 
 use std::collections::VecDeque;
@@ -28,6 +29,7 @@ use super::Shared;
 use super::acceptor::Acceptor;
 use super::greeter::Greeted;
 use super::placement::Meter;
+use super::pressure::Scales;
 use super::readiness::Readiness;
 use super::remote::{Job, Sessions, Visit};
 use super::socket::{self, Client, Socket};
@@ -63,6 +65,8 @@ const BREATHER: Duration = Duration::from_nanos(300);
 const STINT: Duration = Duration::from_micros(100);
 /// How long a shard polls for a sync that a prompt client waits for.
 const SYNC_POLL: Duration = Duration::from_micros(400);
+/// With this long between two turns, the process has stood still.
+const STANDSTILL: Duration = Duration::from_secs(2);
 
 /// Rare requests to a shard.
 pub enum Control {
@@ -98,6 +102,8 @@ pub struct EventLoop {
     slots: HashMap<ConnectionId, usize>,
     sessions: Sessions,
     to_read: VecDeque<usize>,
+    /// Publishers that are out of that line while the shard is congested.
+    held_up: VecDeque<usize>,
     to_attend: VecDeque<usize>,
     writes_left: usize,
     to_close: VecDeque<TcpStream>,
@@ -112,6 +118,7 @@ pub struct EventLoop {
     poll_for_sync_until: Instant,
     next_sweep: Instant,
     meter: Meter,
+    scales: Scales,
 }
 
 impl EventLoop {
@@ -128,6 +135,7 @@ impl EventLoop {
         let acceptor = listener.map(|it| Acceptor::new(it, readiness.waker(ACCEPTOR))).transpose();
         let mut this = Self {
             workers: Workers::new(&format!("store-{}", shard.id().0), move || doorbell.ring()),
+            scales: Scales::new(shard.id(), &shared.pressure),
             last_id: u64::from(shard.id().0) << 48,
             shard,
             shared,
@@ -141,6 +149,7 @@ impl EventLoop {
             slots: HashMap::default(),
             sessions: Sessions::default(),
             to_read: VecDeque::new(),
+            held_up: VecDeque::new(),
             to_attend: VecDeque::new(),
             writes_left: 0,
             to_close: VecDeque::new(),
@@ -180,6 +189,9 @@ impl EventLoop {
         let began = Instant::now();
         while let Poll::Ready(Some(())) = self.bell.poll_next(cx) {}
         self.shard.begin_turn(self.shared.clock.ms_at(began));
+        if began - self.now > STANDSTILL {
+            self.shard.excuse_clients();
+        }
         while let Some((log, done)) = self.workers.poll() {
             self.shard.complete(log, done);
         }
@@ -192,7 +204,9 @@ impl EventLoop {
         self.note_woken();
         self.accept();
         self.pass_events();
-        self.read_sockets();
+        if self.relieve_memory() {
+            self.read_sockets();
+        }
         if began >= self.next_sweep {
             self.next_sweep = began + connection::TICK;
             self.sweep();
@@ -222,7 +236,8 @@ impl EventLoop {
             || !self.to_attend.is_empty()
             || !self.to_close.is_empty()
             || self.now < self.poll_for_sync_until && self.shard.awaits_disk()
-            || self.acceptor.as_ref().is_some_and(|acceptor| acceptor.is_ready);
+            || self.acceptor.as_ref().is_some_and(|it| it.is_ready && self.has_seat())
+            || !self.held_up.is_empty() && !self.scales.is_congested();
         let idle = Duration::from_millis(if is_busy { 0 } else { self.shard.idle_ms() });
         self.resting.front().map_or(idle, |(end, _)| idle.min(*end - self.now))
     }
@@ -245,6 +260,7 @@ impl EventLoop {
     fn obey(&mut self, control: Control) {
         self.has_worked = true;
         match control {
+            Control::Admit(..) if !self.has_seat() => {}
             Control::Admit(fd, greeted) => self.admit(socket::stream_of(fd), *greeted),
             Control::Adopt(fd, mut client) => {
                 self.shard.counters(client.connection.vhost()).connections_arrived += 1;

@@ -10,6 +10,7 @@ use super::{
     ACCEPTOR, Control, EventLoop, READ_BYTES, SYNC_POLL, TURN_ACCEPTS, TURN_BYTES,
     TURN_LIVELY_READS, TURN_READS, protocol_for,
 };
+use crate::connection::weight::Weight;
 use crate::connection::{Connection, Disposition, Limits};
 use crate::proxy::Ends;
 use crate::server::acceptor::Acceptor;
@@ -20,9 +21,17 @@ use crate::server::trickle::REST;
 impl EventLoop {
     pub(super) fn accept(&mut self) {
         for _ in 0..TURN_ACCEPTS {
+            if !self.acceptor.as_ref().is_some_and(|it| it.is_ready && self.has_seat()) {
+                return;
+            }
             let Some(stream) = self.acceptor.as_mut().and_then(Acceptor::accept) else { return };
             self.welcome(stream);
         }
+    }
+
+    /// If not, new clients wait in the kernel's backlog.
+    pub(super) fn has_seat(&self) -> bool {
+        self.shared.connections.load(Ordering::Relaxed) < self.shared.seats.sockets
     }
 
     fn welcome(&mut self, stream: TcpStream) {
@@ -43,6 +52,7 @@ impl EventLoop {
         if ends.client.ip().to_canonical().is_loopback() {
             socket::forgo_pacing(&stream);
         }
+        socket::limit_unsent(&stream, self.shared.limits.memory.unsent_bytes());
         self.shared.connections.fetch_add(1, Ordering::AcqRel);
         self.last_id += 1;
         let limits = Limits { handshake_timeout: time_left, ..self.shared.limits };
@@ -90,8 +100,14 @@ impl EventLoop {
         for _ in 0..self.to_read.len().min(TURN_READS) {
             let Some(slot) = self.to_read.pop_front_if(|_| turn_bytes < TURN_BYTES) else { break };
             let Some(socket) = self.sockets.get_mut(slot) else { continue };
+            let is_congested = self.scales.is_congested();
+            if is_congested && socket.client.connection.is_publishing() {
+                self.held_up.push_back(slot);
+                continue;
+            }
             socket.is_listed_to_read = false;
-            let bytes = socket.read(&mut self.buffer, self.now, &mut self.shard);
+            let bytes = socket.read(&mut self.buffer, is_congested, self.now, &mut self.shard);
+            socket.weigh(&mut self.scales, false);
             if bytes > 0 {
                 self.has_worked = true;
                 if socket.is_resting {
@@ -140,6 +156,7 @@ impl EventLoop {
             socket.write(&mut self.buffer, self.now, &mut self.shard);
             (self.has_worked, self.writes_left) = (true, self.writes_left - 1);
         }
+        socket.weigh(&mut self.scales, false);
         let Client { connection, residence, .. } = &mut *socket.client;
         let (here, now_ms) = (self.shard.id(), self.shard.now_ms());
         if self.shared.move_connections
@@ -182,19 +199,36 @@ impl EventLoop {
     }
 
     fn remove(&mut self, slot: usize) -> Box<Client> {
-        let client = self.sockets.remove(slot).client;
+        let Socket { client, mut burden, .. } = self.sockets.remove(slot);
+        self.scales.record(&mut burden, Weight::default());
         self.slots.remove(&client.connection.id());
         client
     }
 
     pub(super) fn sweep(&mut self) {
+        let is_crowded =
+            self.shared.connections.load(Ordering::Relaxed) > self.shared.seats.connections;
+        for &slot in &self.held_up {
+            self.sockets
+                .get_mut(slot)
+                .into_iter()
+                .for_each(|it| it.client.connection.excuse_silence());
+        }
+        self.shard.set_frugal(self.shared.pressure.is_critical());
+        self.scales.worst = 0;
         for (slot, socket) in &mut self.sockets {
+            if is_crowded {
+                socket.client.connection.hurry();
+            }
+            socket.burden.grow_older();
+            socket.weigh(&mut self.scales, true);
             if socket.client.connection.tick(&mut self.shard)
                 && !mem::replace(&mut socket.is_listed_to_attend, true)
             {
                 self.to_attend.push_back(slot);
             }
         }
+        self.scales.tell(&self.shared.pressure);
         self.pass_events();
     }
 

@@ -270,8 +270,8 @@ fn a_message_that_repeats_an_annotation_can_be_dead_lettered() {
         table([("x-dead-letter-exchange", string("amq.fanout")), ("x-message-ttl", 0.into())]);
     wait(old.channel.queue_declare("mortal".into(), Default::default(), arguments)).unwrap();
     old.channel.bind("q", "amq.fanout", "", table([]));
-    let first = [&b"\xa3\x02x-"[..], &wide(0xd0, 300_000, &[0x40; 300_000])].concat();
-    let entries = [first, b"\xa3\x02x-\x40".repeat(100_000)].concat();
-    publish_raw(&old, "mortal", &[&b"\0\x53\x72"[..], &wide(0xd1, 200_002, &entries)].concat());
+    let first = [&b"\xa3\x02x-"[..], &wide(0xd0, 32_000, &[0x40; 32_000])].concat();
+    let entries = [first, b"\xa3\x02x-\x40".repeat(16_000)].concat();
+    publish_raw(&old, "mortal", &[&b"\0\x53\x72"[..], &wide(0xd1, 32_002, &entries)].concat());
     eventually(|| old.channel.depth("q"), 1);
 }

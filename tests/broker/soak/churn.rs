@@ -5,19 +5,18 @@ use serde_json::Value::Null;
 use serde_json::json;
 
 use super::Load;
-use crate::amqp10::client::{self, Client10};
-use crate::amqp10::raw::{Raw, data_section, fields};
+use crate::amqp10::raw::{self, Raw, data_section, fields};
 use crate::support::encode::*;
 use crate::support::*;
 
 pub fn loads(broker: &Broker) -> [Load<'_>; 6] {
-    let (mut wire, mut client) = (Wire::open(broker), Client10::connect(broker));
+    let (mut wire, mut session) = (Wire::open(broker), Raw::session(broker));
     let (admin, watcher) = (Http::guest(broker), Http::guest(broker));
     [
         Load::new("connections", 200, |round| connection(broker, round)),
         Load::new("1.0 connections", 400, |round| connection10(broker, round)),
         Load::new("channels", 200, move |round| channel(&mut wire, round)),
-        Load::new("links", 400, move |round| links(&mut client, round)),
+        Load::new("links", 400, move |round| links(&mut session, round)),
         Load::new("tenants", 2000, move |round| tenant(broker, &admin, round)),
         Load::new("lists and scrapes", 400, move |round| watch(&watcher, round)),
     ]
@@ -54,7 +53,7 @@ fn connection10(broker: &Broker, round: u64) {
 fn channel(wire: &mut Wire, round: u64) {
     let (number, name) = (2 + (round % 90) as u16, &format!("channel {round}"));
     let (kind, durable) =
-        (["direct", "fanout", "topic", "headers"][round as usize % 4], round % 3 == 0);
+        (["direct", "fanout", "topic", "headers"][round as usize % 4], round.is_multiple_of(3));
     wire.open_channel(number);
     wire.call::<exchange::DeclareOk>(
         number,
@@ -77,12 +76,21 @@ fn channel(wire: &mut Wire, round: u64) {
     wire.send(number, channel::CloseOk {});
 }
 
-fn links(client: &mut Client10, round: u64) {
-    let topic = format!("/links/{round}");
-    let mut inbox = client.receiver(&*topic);
-    client.put(&*topic, &[&topic]);
-    assert_eq!(client::text(&inbox.take()), topic);
-    inbox.close();
+/// Not through the client library, which now and then misses a new link's first credit.
+fn links(session: &mut Raw, round: u64) {
+    let (topic, body) = (format!("/links/{round}"), data_section(&padded(round, 20)));
+    session.receiver(0, &topic);
+    session.flow(u32::MAX, fields![0_u32, 0_u32, 1_u32]);
+    session.sender(1, &topic);
+    session.transfer(1, round as u32, fields![true], &body);
+    let delivery = session.expect(raw::TRANSFER);
+    assert!(delivery.payload.ends_with(&body));
+    let accepted = raw::composite(raw::ACCEPTED, vec![]);
+    session.send(raw::DISPOSITION, fields![true, delivery.get(1), raw::NULL, true, accepted]);
+    for handle in [0_u32, 1] {
+        session.send(raw::DETACH, fields![handle, true]);
+        session.expect(raw::DETACH);
+    }
 }
 
 /// A virtual host and a user, which are deleted under their connection.

@@ -17,8 +17,10 @@ pub use broker::{Broker, Spread};
 pub use client::{Channel, Client, Session, code, text, wait, within};
 pub use encode::{string, table};
 pub use http::Http;
-pub use process::{Process, before_exec, failure, http_get, leveret};
-pub use stored::{data_dir, disk_bytes, files, fresh, heap_bytes, open_files, segments, snapshot};
+pub use process::{Process, before_exec, failure, http_get, leveret, limit};
+pub use stored::{
+    data_dir, disk_bytes, files, fresh, heap_bytes, open_files, peak_bytes, segments, snapshot,
+};
 pub use trial::*;
 pub use wire::Wire;
 

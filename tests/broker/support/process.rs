@@ -31,6 +31,12 @@ pub unsafe fn before_exec(command: &mut Command, call: impl Fn() -> i32 + Send +
     unsafe { command.pre_exec(checked) };
 }
 
+pub fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, soft: u64, hard: u64) {
+    let limit = libc::rlimit { rlim_cur: soft, rlim_max: hard };
+    // SAFETY: `setrlimit` is a plain system call, which only reads `limit`.
+    unsafe { before_exec(command, move || libc::setrlimit(resource, &limit)) };
+}
+
 /// A child that is killed when dropped.
 pub struct Process(Child);
 
@@ -48,6 +54,15 @@ impl Process {
         assert_eq!(self.status(), None, "the broker ended by itself");
         // SAFETY: `kill` reads no memory. The child is not reaped, so the id is still its own.
         assert_eq!(unsafe { libc::kill(self.id() as i32, signal) }, 0);
+    }
+
+    /// The process stands still for as long as `work` takes.
+    pub fn pause(&self, work: impl FnOnce()) {
+        // SAFETY: `kill` reads no memory. Nothing can reap the child while it is borrowed.
+        let signal = |signal| assert_eq!(unsafe { libc::kill(self.id() as i32, signal) }, 0);
+        signal(libc::SIGSTOP);
+        work();
+        signal(libc::SIGCONT);
     }
 
     pub fn status(&mut self) -> Option<ExitStatus> {

@@ -72,8 +72,17 @@ pub fn snapshot(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 /// The broker's resident memory that no file backs.
 pub fn heap_bytes(broker: &Broker) -> u64 {
+    status_bytes(broker, "RssAnon:")
+}
+
+/// The most that that has been.
+pub fn peak_bytes(broker: &Broker) -> u64 {
+    status_bytes(broker, "VmHWM:") - status_bytes(broker, "RssFile:")
+}
+
+fn status_bytes(broker: &Broker, label: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", broker.process.id())).unwrap();
-    let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
+    let kib = status.split_once(label).unwrap().1.split_whitespace().next().unwrap();
     kib.parse::<u64>().unwrap() << 10
 }
 

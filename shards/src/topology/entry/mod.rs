@@ -133,7 +133,7 @@ impl Entry {
         }
     }
 
-    fn is_stored(&self) -> bool {
+    pub fn is_stored(&self) -> bool {
         match self {
             Self::Vhost(_) | Self::Document(_) => true,
             Self::Queue(queue) => queue.is_stored(),

@@ -42,6 +42,7 @@ pub(super) struct Savepoint {
     next_id: u64,
     reserved_below: u64,
     changes: usize,
+    pub weight_bytes: usize,
 }
 
 pub(super) struct Registry {
@@ -78,7 +79,12 @@ impl Registry {
 
     pub fn savepoint(&self) -> Savepoint {
         let Self { next_id, reserved_below, .. } = *self;
-        Savepoint { next_id, reserved_below, changes: self.changes.len() }
+        let weight_bytes = self.catalog.weight_bytes;
+        Savepoint { next_id, reserved_below, changes: self.changes.len(), weight_bytes }
+    }
+
+    pub fn since(&self, savepoint: &Savepoint) -> &[Change] {
+        &self.changes[savepoint.changes..]
     }
 
     /// Undoes the changes since `savepoint`, of which none has been taken.
