@@ -69,17 +69,20 @@ class Connection:
         return 0 in self.channels
 
     def open(self, number: int) -> Channel:
-        if number not in self.channels:
-            self.channels[number] = Channel()
-            self.ask(number, "Channel.Open")
-            self.wait()
+        if number in self.channels:
+            return self.channels[number]
+        channel = self.channels[number] = Channel()
+        self.ask(number, "Channel.Open")
+        self.wait()
+        if self.is_open:
             self.events.pop()
-        return self.channels[number]
+        return channel
 
     def ask(self, number: int, method: str, **fields: object) -> None:
         """Sends a method whose reply `wait` will wait for."""
-        self.channels[number].replies_due += 1
-        self._write(number, method, **fields)
+        if channel := self.channels.get(number):
+            channel.replies_due += 1
+            self._write(number, method, **fields)
 
     def fence(self, number: int) -> None:
         """Asks for a reply that changes nothing, and follows all that the channel has to say."""
@@ -89,6 +92,8 @@ class Connection:
     def perform(self, op: Operation) -> None:
         """Returns when the broker has acted on `op`, and confirmed it if it is to."""
         channel = self.open(op.channel)
+        if not self.is_open:
+            return
         self.output += op.encode()
         if op.is_misframed:
             self.channels[0].replies_due += 1

@@ -220,6 +220,11 @@ def _(op: Operation, world: World) -> object:
     return op["global_"] and (holds_get or channel.settling)
 
 
+@rule(AVOIDED, "A direct reply-to address in place of a queue's name")
+def _(op: Operation, world: World) -> object:
+    return op.method != "Queue.Declare" and world.queue_name(op) in world.reply_addresses
+
+
 @rule(ALLOWED, "A `mandatory` direct reply to a requester that has gone")
 def _(op: Operation, world: World, expected: Answer, got: Answer) -> None:
     for at, reply in enumerate(got.replies):
@@ -228,11 +233,9 @@ def _(op: Operation, world: World, expected: Answer, got: Answer) -> None:
             expected.replies.insert(at, reply)
 
 
-@rule(AVOIDED, "An `x-queue-type`, `hash-header` or `hash-property` that is not a string")
-def _(op: Operation, world: World) -> object:
-    arguments = op["arguments"] or {}
-    names = ("x-queue-type", "hash-header", "hash-property")
-    return any(arguments[it].kind != "S" for it in names if it in arguments)
+@rule(EXCUSED, "Some bad arguments in a declaration, such as a `hash-header` that is not a string")
+def _(op: Operation, world: World, expected: Answer, got: Answer) -> object:
+    return op.method.endswith(".Declare") and (expected.code, got.code) == (541, 406)
 
 
 @rule(AVOIDED, "`BCC` keys")
@@ -322,15 +325,22 @@ def _(op: Operation, world: World) -> object:
     return op.method == "Basic.Qos" and not op["global_"] and world.channel(op).shared_prefetch
 
 
-@rule(AVOIDED, "`x-consistent-hash`")
-def _(op: Operation, world: World) -> object:
-    def destination(binding: Operation) -> object:
-        return binding["queue"], binding["destination"]
-
+def rival_weights(op: Operation, world: World, *fields: str) -> bool:
+    """Whether `op` binds to a consistent-hash exchange that has a binding with other `fields`."""
     source = op["exchange"] or op["source"]
     others = (it for it in world.bindings if (it["exchange"] or it["source"]) == source)
     is_hashed = op.method.endswith(".Bind") and world.exchange_type(source) == "x-consistent-hash"
-    return is_hashed and any(destination(it) != destination(op) for it in others)
+    return is_hashed and any(it[name] != op[name] for it in others for name in fields)
+
+
+@rule(AVOIDED, "`x-consistent-hash`")
+def _(op: Operation, world: World) -> object:
+    return rival_weights(op, world, "queue", "destination")
+
+
+@rule(AVOIDED, "Removing one of a destination's consistent-hash bindings")
+def _(op: Operation, world: World) -> object:
+    return rival_weights(op, world, "routing_key", "arguments")
 
 
 @rule(AVOIDED, "An unknown class or method")

@@ -28,6 +28,14 @@ def _races(op: Operation, world: World) -> Iterator[bool]:
             # Which tags are lower depends on which queue was first.
             last = channel.unacked.get(op["delivery_tag"])
             yield bool(last and last.raced)
+        case "Tx.Commit":
+            # It frees consumers in no particular order, and the first gets the next message.
+            is_shared = any(counts.consumers > 1 for counts in world.counts.values())
+            yield is_shared and len({it.consumer for it in channel.settling.values()}) > 1
+            # A consumer may get a new message before or after one that the commit requeues.
+            requeues = any(it["requeue"] for it in channel.uncommitted)
+            publishes = any(it.method == "Basic.Publish" for it in channel.uncommitted)
+            yield requeues and publishes and any(it.consumers for it in world.counts.values())
         case "Basic.Consume":
             # Queues compete for a channel-wide prefetch.
             yield bool(channel.shared_prefetch and channel.consumers)
