@@ -173,6 +173,8 @@ def _(op: Operation, world: World) -> object:
 def _(op: Operation, world: World) -> object:
     is_waiting = any(counts.messages for counts in world.counts.values())
     is_waiting |= any(it.unacked or it.settling for it in world.channels.values())
+    # A quorum queue may put it behind a later one when both are requeued.
+    is_waiting |= any(map(world.is_quorum, world.queues))
     is_later = world.channel(op).mode == "Tx.Select"
     return op.properties.get("expiration") == "0" and (is_waiting or is_later)
 
