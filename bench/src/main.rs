@@ -40,6 +40,10 @@ use crate::client::Client;
 use crate::measure::Trial;
 use crate::report::Report;
 
+/// With glibc's, copying each TLS record took three times as long as decrypting it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EXIT_CHECK_FAILED: u8 = 3;
 
 fn main() -> ExitCode {

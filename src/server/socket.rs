@@ -26,8 +26,8 @@ use crate::tls::Session;
 /// The most that one socket writes in one go, so that a huge message does not stall the shard.
 const WRITE_BYTES: usize = 1 << 20;
 const WRITE_SLICES: usize = 128;
-const LIGHT_BYTES: usize = 16 << 10;
-const MOMENT: Duration = Duration::from_millis(50);
+pub const LIGHT_BYTES: usize = 16 << 10;
+pub const MOMENT: Duration = Duration::from_millis(50);
 
 /// All of a client but its socket's ties to one shard.
 #[derive(Debug)]
@@ -70,6 +70,8 @@ pub struct Socket {
     pub is_resting: bool,
     has_rested: bool,
     published_at: Option<Instant>,
+    /// Whether its last read was more than a little.
+    pub is_flooding: bool,
     pub burden: Burden,
     /// Whether it is on the loop's list of sockets to read, and to attend to.
     pub is_listed_to_read: bool,
@@ -90,6 +92,7 @@ impl Socket {
             is_resting: false,
             has_rested: false,
             published_at: None,
+            is_flooding: false,
             burden: Burden::default(),
             is_listed_to_read: false,
             is_listed_to_attend: false,
@@ -148,11 +151,12 @@ impl Socket {
         }
     }
 
-    /// Reads once into the shard's buffer, and feeds the connection. Returns how much it fed.
+    /// Reads about `most_bytes` at most into the shard's buffer, and feeds the connection. Returns
+    /// how much it fed.
     pub fn read(
         &mut self,
         buffer: &mut [u8],
-        is_sparing: bool,
+        most_bytes: usize,
         now: Instant,
         shard: &mut Shard,
     ) -> usize {
@@ -163,19 +167,14 @@ impl Socket {
         let mut filled = self.client.leftover.len();
         buffer[..filled].copy_from_slice(&self.client.leftover);
         if !self.client.has_deferred {
-            let (Client { connection, tls, .. }, room) = (&mut *self.client, &mut buffer[filled..]);
+            let Client { connection, tls, .. } = &mut *self.client;
+            let room_bytes = most_bytes.max(if tls.is_some() { Session::ROOM_BYTES } else { 0 });
+            let end = buffer.len().min(filled + room_bytes);
+            let room = &mut buffer[filled..end];
             let polls = self.promptness.as_ref().is_some_and(|it| it.expects_answer(now));
             let waker = (!polls).then_some(&self.waker);
             let received = match tls {
-                None if is_sparing => receive(stream, &mut room[..LIGHT_BYTES], waker),
                 None => receive(stream, room, waker),
-                Some(tls) if is_sparing => secure::receive(
-                    stream,
-                    tls,
-                    connection,
-                    &mut room[..Session::ROOM_BYTES],
-                    waker,
-                ),
                 Some(tls) => secure::receive(stream, tls, connection, room, waker),
             };
             match received {
@@ -197,7 +196,8 @@ impl Socket {
         self.client.has_deferred = !self.client.connection.receive(&mut input, shard);
         self.client.leftover = input.to_vec();
         let published = (self.client.connection.published() - before) as u32;
-        self.published_at = (published > 0 && filled < LIGHT_BYTES).then_some(now);
+        self.is_flooding = filled >= LIGHT_BYTES;
+        self.published_at = (published > 0 && !self.is_flooding).then_some(now);
         self.is_resting = self.trickle.note_read(now, filled, published);
         if self.is_resting && !mem::replace(&mut self.has_rested, true) {
             // It fails only if the client has gone already.

@@ -279,24 +279,32 @@ impl Shard {
         self.pauses.push_back((self.now_ms() + PAUSE_MS, from));
     }
 
-    /// Works through the shard's mail, up to the next event for one of its channels.
+    /// Works through the shard's mail, and then lets its queues act on it, up to the next event
+    /// for one of its channels.
     pub fn poll_event(&mut self) -> Option<Event> {
         loop {
-            match self.services.mesh.pop() {
-                Some(Packet::Event(event)) => return Some(event),
-                Some(Packet::Command { queue, from, command }) => {
-                    self.execute(queue, from, command)
-                }
-                Some(Packet::Batch(batch)) => self.take_batch(batch),
-                Some(Packet::Receipt { queue, receipt }) => self.finish_transfer(queue, receipt),
-                Some(Packet::Fence(from)) => self.services.reply(from, Reply::Done),
-                Some(Packet::Order { leader, order }) => self.obey(leader, *order),
-                Some(Packet::Obeyed) => self.count_answer(),
-                None => match self.dirty.pop_front() {
-                    Some(queue) => self.advance(queue),
-                    None if self.relocation.is_some() && self.pursue_relocation() => {}
-                    None => return None,
-                },
+            if let Some(event) = self.poll_mail() {
+                return Some(event);
+            }
+            match self.dirty.pop_front() {
+                Some(queue) => self.advance(queue),
+                None if self.relocation.is_some() && self.pursue_relocation() => {}
+                None => return None,
+            }
+        }
+    }
+
+    /// As [`Self::poll_event`], but queues keep what they could deliver until that is called.
+    pub fn poll_mail(&mut self) -> Option<Event> {
+        loop {
+            match self.services.mesh.pop()? {
+                Packet::Event(event) => return Some(event),
+                Packet::Command { queue, from, command } => self.execute(queue, from, command),
+                Packet::Batch(batch) => self.take_batch(batch),
+                Packet::Receipt { queue, receipt } => self.finish_transfer(queue, receipt),
+                Packet::Fence(from) => self.services.reply(from, Reply::Done),
+                Packet::Order { leader, order } => self.obey(leader, *order),
+                Packet::Obeyed => self.count_answer(),
             }
         }
     }
@@ -312,6 +320,11 @@ impl Shard {
             return 0;
         }
         self.timers.first().map_or(u64::MAX, |(at_ms, _)| at_ms.saturating_sub(self.now_ms()))
+    }
+
+    /// A move goes on only once [`Self::poll_event`] has nothing else to do.
+    pub fn is_moving_a_queue(&self) -> bool {
+        self.relocation.is_some()
     }
 
     /// Whether someone waits for a sync, of a log or of the definitions.

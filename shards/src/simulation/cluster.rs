@@ -187,7 +187,9 @@ impl<'a> Cluster<'a> {
         self.shards[at].poll_logs().unwrap();
         act(self);
         let shard = &mut self.shards[at];
-        while let Some(event) = shard.poll_event() {
+        // As a crowded shard does, it may leave its queues' work to a later turn.
+        let poll = if self.rng.u8(..8) == 0 { Shard::poll_mail } else { Shard::poll_event };
+        while let Some(event) = poll(shard) {
             match event.notice {
                 Notice::Reply(reply) if event.to == OPERATOR => {
                     self.operator.handle(reply, shard, self.model, &mut self.rng)

@@ -48,8 +48,15 @@ const TURN_ROUNDS: usize = 4;
 const TURN_READS: usize = 256;
 /// So many of a turn's reads may jump the line, for clients that are in the middle of their work.
 const TURN_LIVELY_READS: usize = 16;
+/// Beside such a client, a flood is read in pieces of this size, which makes the turns short.
+const SHARE_BYTES: usize = 64 << 10;
 /// Other sockets wait their turn, and with thousands of them each write then carries more.
 const TURN_WRITES: usize = 128;
+/// While this many sockets wait for that, messages gather in their queues. They would leave no
+/// sooner, and are then dealt out in runs, each costing one visit to a connection that is not cached.
+const CROWD: usize = 4 * TURN_WRITES;
+/// Even so, a turn takes this many events from queues, or confirms could crowd deliveries out.
+const TURN_DEALS: usize = TURN_WRITES / 2;
 /// Opening and closing are slow, and come in storms.
 const TURN_ACCEPTS: usize = 8;
 const TURN_CLOSES: usize = 8;
@@ -106,6 +113,9 @@ pub struct EventLoop {
     held_up: VecDeque<usize>,
     to_attend: VecDeque<usize>,
     writes_left: usize,
+    deals_left: usize,
+    /// The socket that last published a little, and when.
+    lively: Option<(usize, Instant)>,
     to_close: VecDeque<TcpStream>,
     /// Sockets that are not read for a moment, with its end.
     resting: VecDeque<(Instant, usize)>,
@@ -152,6 +162,8 @@ impl EventLoop {
             held_up: VecDeque::new(),
             to_attend: VecDeque::new(),
             writes_left: 0,
+            deals_left: 0,
+            lively: None,
             to_close: VecDeque::new(),
             resting: VecDeque::new(),
             buffer: vec![0; READ_BYTES].into(),
@@ -200,7 +212,7 @@ impl EventLoop {
         while let Ok(control) = self.inbox.try_recv() {
             self.obey(control);
         }
-        self.writes_left = TURN_WRITES;
+        (self.writes_left, self.deals_left) = (TURN_WRITES, TURN_DEALS);
         self.note_woken();
         self.accept();
         self.pass_events();

@@ -7,15 +7,15 @@ use glommio::net::TcpStream;
 use leveret_shards::ids::{ConnectionId, ShardId};
 
 use super::{
-    ACCEPTOR, Control, EventLoop, READ_BYTES, SYNC_POLL, TURN_ACCEPTS, TURN_BYTES,
-    TURN_LIVELY_READS, TURN_READS, protocol_for,
+    ACCEPTOR, CROWD, Control, EventLoop, READ_BYTES, SHARE_BYTES, SYNC_POLL, TURN_ACCEPTS,
+    TURN_BYTES, TURN_LIVELY_READS, TURN_READS, protocol_for,
 };
 use crate::connection::weight::Weight;
 use crate::connection::{Connection, Disposition, Limits};
 use crate::proxy::Ends;
 use crate::server::acceptor::Acceptor;
 use crate::server::greeter::Greeted;
-use crate::server::socket::{self, Client, Socket};
+use crate::server::socket::{self, Client, LIGHT_BYTES, MOMENT, Socket};
 use crate::server::trickle::REST;
 
 impl EventLoop {
@@ -106,7 +106,16 @@ impl EventLoop {
                 continue;
             }
             socket.is_listed_to_read = false;
-            let bytes = socket.read(&mut self.buffer, is_congested, self.now, &mut self.shard);
+            let most_bytes = match self.lively {
+                _ if is_congested => LIGHT_BYTES,
+                Some((other, at)) if other != slot && self.now - at < MOMENT => SHARE_BYTES,
+                _ => READ_BYTES,
+            };
+            let bytes = socket.read(&mut self.buffer, most_bytes, self.now, &mut self.shard);
+            let is_lively = bytes > 0 && socket.is_lively(self.now);
+            if is_lively {
+                self.lively = Some((slot, self.now));
+            }
             socket.weigh(&mut self.scales, false);
             if bytes > 0 {
                 self.has_worked = true;
@@ -119,8 +128,8 @@ impl EventLoop {
             (turn_bytes, unwritten_bytes) = (turn_bytes + bytes, unwritten_bytes + bytes);
             self.attend_later(slot);
             self.pass_events();
-            // What was just read goes out again while it is still in the cache.
-            if unwritten_bytes >= READ_BYTES / 2 {
+            // What was just read goes out again while it is still in the cache, and ahead of a flood.
+            if unwritten_bytes >= READ_BYTES / 2 || is_lively && self.is_flood_next() {
                 unwritten_bytes = 0;
                 self.hand_over();
                 self.attend_sockets();
@@ -128,8 +137,21 @@ impl EventLoop {
         }
     }
 
+    fn is_flood_next(&self) -> bool {
+        let next = self.to_read.front().and_then(|&slot| self.sockets.get(slot));
+        next.is_some_and(|socket| socket.is_flooding)
+    }
+
     pub(super) fn pass_events(&mut self) {
-        while let Some(event) = self.shard.poll_event() {
+        let mut is_dealing = false;
+        loop {
+            let event = self.shard.poll_mail().or_else(|| {
+                let is_crowded = self.to_attend.len() >= CROWD && self.deals_left == 0;
+                is_dealing = !is_crowded || self.shard.is_moving_a_queue();
+                is_dealing.then(|| self.shard.poll_event())?
+            });
+            let Some(event) = event else { return };
+            self.deals_left = self.deals_left.saturating_sub(is_dealing.into());
             let Some(&slot) = self.slots.get(&event.to.connection) else {
                 self.sessions.pass(event);
                 continue;
