@@ -101,3 +101,31 @@ fn a_move_lasts_until_the_number_of_shards_changes() {
         assert_eq!(stayed.count(), on_the_first);
     }
 }
+
+/// The server is drawn to `q0` only once its replies go there too.
+#[test]
+fn a_requester_its_reply_queue_and_the_server_gather_at_the_request_queue() {
+    const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+    let Spread { publisher: requester, consumer: server, broker } =
+        &mut Spread::on(Broker::start());
+    requester.call::<basic::ConsumeOk>(1, basic::Consume { no_ack: true, ..consume(REPLY_TO) });
+    server.call::<basic::ConsumeOk>(1, basic::Consume { no_ack: true, ..consume("q0") });
+    let request = encoded(&plain().with_reply_to(REPLY_TO.into()));
+    let (mut next, mut address) = (0, String::new());
+    let shards_after_a_round = || {
+        requester.write(&message(1, to_queue("q0"), &request, b"0").repeat(20));
+        for _ in 0..20 {
+            address = server.next().parsed().reply_to().as_ref().unwrap().to_string();
+        }
+        server.write(&numbered(1, &to_queue(&address), next..next + 20));
+        requester.expect_numbers(next..next + 20);
+        next += 20;
+        let connections = Http::guest(broker).get("/api/connections");
+        Vec::from_iter(connections.as_array().unwrap().iter().map(|it| it["shard"].as_u64()))
+    };
+    eventually(shards_after_a_round, vec![Some(0); 2]);
+
+    requester.call::<basic::CancelOk>(1, cancel(REPLY_TO));
+    server.write(&numbered(1, &basic::Publish { mandatory: true, ..to_queue(&address) }, 0..1));
+    assert_eq!(server.expect::<basic::Return>(1).reply_code, 312);
+}

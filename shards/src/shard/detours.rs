@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::{Packet, Shard};
 use crate::ids::{QueueAddress, QueueId, ShardId};
 use crate::publisher::Parcel;
+use crate::topology::{QueueEntry, QueueRole};
 
 #[derive(Debug, Default)]
 pub(super) struct Detours {
@@ -36,6 +37,14 @@ impl Detours {
         match &self.paused {
             Some((paused, _)) if *paused == queue.id => None,
             _ => Some(self.host_of(queue)),
+        }
+    }
+
+    /// Reply queues move by themselves, and come and go without end. Their one consumer learns
+    /// the new address, so only messages that would be dropped anyway can still bear the old one.
+    pub fn note_removed(&mut self, queue: &QueueEntry) {
+        if queue.role == QueueRole::Reply {
+            self.hosts.remove(&queue.address.id);
         }
     }
 

@@ -224,7 +224,9 @@ impl Shard {
                     self.counters(definition.vhost).queues_deleted +=
                         u64::from(definition.is_plain());
                     self.unhost(definition.address.id, false);
+                    self.detours.note_removed(&definition);
                 }
+                Update::QueueRemovedElsewhere(definition) => self.detours.note_removed(&definition),
                 Update::QueueReplaced { old, new } if new.is_remnant() => {
                     self.counters(old.vhost).queues_deleted += u64::from(old.is_plain());
                     self.unhost(new.address.id, true);

@@ -141,6 +141,7 @@ impl Replica {
             Change::Removed(Entry::Queue(queue)) if is_here(&queue) => {
                 Some(Update::QueueRemoved(queue))
             }
+            Change::Removed(Entry::Queue(queue)) => Some(Update::QueueRemovedElsewhere(queue)),
             Change::Replaced { old: Entry::Queue(old), new: Entry::Queue(new) }
                 if is_here(&old) || is_here(&new) =>
             {

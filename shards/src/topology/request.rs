@@ -132,6 +132,7 @@ pub enum Update {
     /// Only for a queue on this shard, like `QueueRemoved`.
     QueueAdded(Arc<QueueEntry>),
     QueueRemoved(Arc<QueueEntry>),
+    QueueRemovedElsewhere(Arc<QueueEntry>),
     /// The same queue, with other settings or at another address. For the shards of both.
     QueueReplaced {
         old: Arc<QueueEntry>,

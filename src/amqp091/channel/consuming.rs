@@ -183,6 +183,11 @@ impl Channel {
         Ok(())
     }
 
+    /// Where direct replies come from. It follows the connection from shard to shard.
+    pub(super) fn reply_queue(&mut self) -> Option<&mut QueueAddress> {
+        self.reply_to.as_ref().map(|(slot, _)| &mut self.consumers[*slot as usize].queue)
+    }
+
     /// Direct reply-to needs no permission.
     pub(super) fn check_consumers(&self, scope: &Scope) -> Result {
         let subscribed = self.consumers.iter().filter(|(_, consumer)| consumer.tag.is_some());

@@ -37,7 +37,10 @@ impl Channel {
             write_content(&delivery, envelope.properties, &mut writer);
         }
         scope.peer.delivery_bytes += scope.peer.output.len() - before;
-        scope.peer.affinity.observe(scope.shard.host_of(consumer.queue), count);
+        // A reply queue follows its connection, and so draws it nowhere.
+        if self.reply_to.as_ref().is_none_or(|(reply_slot, _)| *reply_slot != slot) {
+            scope.peer.affinity.observe(scope.shard.host_of(consumer.queue), count);
+        }
         consumer.window.spend(window_bytes, slot, scope);
         let counters = self.counters.edit(scope.shard.now_ms());
         counters.deliveries.count_batch(count, redelivered, consumer.no_ack);

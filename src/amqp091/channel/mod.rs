@@ -159,6 +159,10 @@ impl Channel {
         self.shared_prefetch.is_paused = false;
         self.tell_subscribed(scope, |slot, _| Command::Resume { slot });
         self.flush(scope);
+        if let Some(queue) = self.reply_queue().copied().filter(|it| it.shard != scope.shard.id()) {
+            scope.tell(queue, Command::Relocate(scope.shard.id()));
+            self.wait(MethodId::NONE, 1, Then::ReplyQueueFollows);
+        }
     }
 
     /// Closes the channel if it has a consumer that its user may no longer have.

@@ -49,6 +49,7 @@ pub(super) enum Then {
         queue: Arc<QueueEntry>,
         slot: Option<ConsumerSlot>,
     },
+    ReplyQueueFollows,
     Commit,
     CloseOk,
     Raise(Box<Exception>),
@@ -108,6 +109,12 @@ impl Channel {
     fn finish(&mut self, then: Then, reply: Reply, scope: &mut Scope) -> Result {
         match (then, reply) {
             (Then::Subscribe(subscribing), reply) => self.subscribed(subscribing, reply, scope)?,
+            // If it is refused, it works where it is.
+            (Then::ReplyQueueFollows, reply) => {
+                if let (Some(queue), Reply::Done) = (self.reply_queue(), reply) {
+                    queue.shard = scope.shard.id();
+                }
+            }
             (_, Reply::Refused(refusal)) => return Err(refusal.into()),
             (_, Reply::Changed(Answer::Stopped { refusal, .. })) => return Err((*refusal).into()),
             (Then::Nothing | Then::Sequence(_), _) => {}

@@ -136,7 +136,9 @@ impl Registry {
             Request::RelocateQueue(id, log) => {
                 self.relocate(id, log);
                 // No start may undo an operator's choice.
-                self.set_balanced(true);
+                if self.catalog.queue(id).is_some_and(|queue| queue.is_plain()) {
+                    self.set_balanced(true);
+                }
             }
             Request::DeleteOwnedQueues => {
                 let owned =

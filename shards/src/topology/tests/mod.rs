@@ -58,6 +58,7 @@ impl Broker {
                         assert!(self.hosted.remove(&old.address).is_some());
                         self.hosted.insert(new.address, new);
                     }
+                    Update::QueueRemovedElsewhere(_) => {}
                     Update::Answered { ticket, result } => answers.push((ticket, result)),
                 }
             }
