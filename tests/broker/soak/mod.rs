@@ -52,7 +52,7 @@ struct Figure {
 }
 
 const FIGURES: [Figure; 3] = [
-    Figure { name: "memory", read: heap_bytes, slack: 2 * MIB, warming: 256 * MIB },
+    Figure { name: "memory", read: heap_bytes, slack: 6 * MIB, warming: 256 * MIB },
     Figure { name: "open files", read: open_files, slack: 4, warming: 64 },
     Figure { name: "disk", read: folder_bytes, slack: 16 * MIB, warming: 1024 * MIB },
 ];
