@@ -12,7 +12,10 @@ const BODY_BYTES: usize = 16_000;
 const COUNT: u64 = 1000;
 
 fn start() -> (Broker, Wire) {
-    let broker = Broker::with(&["--shards", "2", "--memory-budget", "1MiB"]);
+    // Freed memory that the allocator keeps would pass for held, the more so on a busy host.
+    let broker = Broker::custom(|command, _| {
+        command.args(["--shards", "2", "--memory-budget", "1MiB"]).env("MIMALLOC_PURGE_DELAY", "0")
+    });
     let mut wire = Wire::open(&broker);
     wire.declare("q");
     (broker, wire)
