@@ -194,3 +194,19 @@ fn a_queue_drops_only_what_the_window_has_no_room_for() {
         consumer.expect_silence();
     }
 }
+
+#[test]
+fn a_queue_drops_nothing_while_the_window_is_only_lent_to_another() {
+    let trial = &mut Trial::start();
+    let mut consumer = Wire::open(&trial.broker);
+    consumer.channel_prefetch(1000);
+    for queue in ["one", "two", "three"] {
+        trial.queue(queue, [("x-message-ttl", 0.into())]);
+        trial.bind(queue, "amq.fanout");
+        consumer.consume(queue);
+    }
+    for number in 0..20 {
+        trial.put_with(to_exchange("amq.fanout", ""), number..number + 1, |_| plain());
+        consumer.expect_numbers([number; 3]);
+    }
+}

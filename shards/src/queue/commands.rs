@@ -72,7 +72,7 @@ impl Queue {
             }
             Command::GiveBack(deliveries) => {
                 // Their places are gone, so they go to the back.
-                deliveries.iter().for_each(|it| self.enqueue(reissue(&it.message, it.returns), cx));
+                deliveries.iter().for_each(|it| self.promote(reissue(&it.message, it.returns), cx));
                 Sequel::Reply(Reply::Done)
             }
             Command::Settle { slot, numbers, outcome } => {
@@ -131,6 +131,10 @@ impl Queue {
                 Sequel::Nothing
             }
             Command::Decline { slot } => {
+                // Other consumers have not been offered what came in the same mail.
+                if !self.is_held(cx) {
+                    self.dispatch(cx);
+                }
                 self.note_answer(from, slot, cx);
                 Sequel::Nothing
             }

@@ -160,7 +160,7 @@ impl Queue {
     }
 
     /// A message that waited joins its queue, or goes on to the exchange that delayed it.
-    fn promote(&mut self, message: Message, cx: &mut Context) {
+    pub(super) fn promote(&mut self, message: Message, cx: &mut Context) {
         if !matches!(cx.definition.role, QueueRole::Delay { .. }) {
             // One that has been offered before gets no second chance against its TTL.
             let ttl = cx.definition.settings().ttl();

@@ -153,7 +153,9 @@ impl Shard {
                 if before <= goal_bytes {
                     return;
                 }
-                let (queue, mut cx) = self.open(id).expect("it was just listed");
+                // Messages are offered once before they can expire, which takes them in memory.
+                self.advance(id);
+                let Some((queue, mut cx)) = self.open(id) else { continue };
                 if queue.is_consumed(&cx) == consumed
                     && cx.journal.unwritten_bytes() < unwritten_bytes
                 {

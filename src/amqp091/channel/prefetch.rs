@@ -20,6 +20,8 @@ pub(super) struct SharedPrefetch {
     pub unacked: usize,
     lent: usize,
     wanting: VecDeque<ConsumerSlot>,
+    /// Those of them whose queues wait to hear, since they would otherwise drop messages.
+    urgent: Vec<ConsumerSlot>,
     /// Set while the channel must start nothing that the engine would answer.
     pub is_paused: bool,
 }
@@ -27,10 +29,12 @@ pub(super) struct SharedPrefetch {
 impl SharedPrefetch {
     pub fn delist(&mut self, slot: ConsumerSlot) {
         self.wanting.retain(|other| *other != slot);
+        self.urgent.retain(|other| *other != slot);
     }
 
     pub fn delist_all(&mut self) {
         self.wanting.clear();
+        self.urgent.clear();
     }
 
     pub fn repay(&mut self, count: u16) {
@@ -48,6 +52,7 @@ impl SharedPrefetch {
         let slot = self.wanting.pop_front_if(|_| free > 0 && !self.is_paused)?;
         let count = free.div_ceil(self.wanting.len() + 1);
         self.lent += count;
+        self.urgent.retain(|other| *other != slot);
         Some((slot, count as u16))
     }
 }
@@ -94,16 +99,20 @@ impl Channel {
             return;
         }
         self.shared_prefetch.wanting.push_back(slot);
+        self.shared_prefetch.urgent.extend(is_urgent.then_some(slot));
         self.lend(scope);
-        if is_urgent && self.shared_prefetch.wanting.back() == Some(&slot) {
-            scope.tell(self.consumers[slot as usize].queue, Command::Decline { slot });
-        }
     }
 
     #[inline]
     pub(super) fn lend(&mut self, scope: &mut Scope) {
         while let Some((slot, count)) = self.shared_prefetch.next_loan() {
             scope.tell(self.consumers[slot as usize].queue, Command::Lend { slot, count });
+        }
+        // Credit that is out on loan may yet come back unused.
+        while self.shared_prefetch.is_repaid()
+            && let Some(slot) = self.shared_prefetch.urgent.pop()
+        {
+            scope.tell(self.consumers[slot as usize].queue, Command::Decline { slot });
         }
     }
 }
