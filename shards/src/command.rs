@@ -241,6 +241,8 @@ pub enum Reply {
     },
     /// The answer to a change of topology.
     Changed(Answer),
+    /// Another queue is moving, and only one may at a time.
+    Busy,
     /// The queue has been deleted.
     Gone,
     Refused(Refusal),

@@ -1,6 +1,6 @@
 //! RabbitMQ's extensions to routing, and what frameworks count on.
 
-use amq_protocol::protocol::{basic, exchange, queue};
+use amq_protocol::protocol::{basic, channel, exchange, queue};
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -123,6 +123,8 @@ fn a_direct_reply_reaches_its_requester_on_another_shard_until_it_cancels() {
     let reply = basic::Publish { mandatory: true, ..to_queue(address.as_str()) };
     server.fill(reply.clone(), 0..100);
     requester.expect_numbers(0..100);
+    requester.open_channel(2);
+    assert_eq!(requester.call::<channel::Close>(2, consume(address.as_str())).reply_code, 406);
     requester.call::<basic::CancelOk>(1, cancel(REPLY_TO));
     server.write(&numbered(1, &reply, 0..1));
     assert_eq!(server.expect::<basic::Return>(1).reply_code, 312);

@@ -223,3 +223,42 @@ fn dead_letters_that_wait_for_a_full_target_are_not_read_again_and_again() {
     scene.pass_seconds(10);
     assert_eq!(scene.0.activity, before);
 }
+
+impl Scene {
+    fn with_reply_consumer() -> Self {
+        let mut this = Self::new(1 << 20);
+        this.call(basic::Consume { no_ack: true, ..encode::consume("amq.rabbitmq.reply-to") });
+        this
+    }
+
+    fn begin_move(&mut self) {
+        self.0.visit(0, |connection, shard| connection.begin_move(ShardId(1), shard));
+    }
+}
+
+#[test]
+fn a_closing_channel_that_had_a_reply_consumer_moves_with_its_connection() {
+    let mut scene = Scene::with_reply_consumer();
+    assert!(has::<channel::Close>(&scene.call(encode::passive_queue("absent"))));
+    scene.begin_move();
+    scene.call(channel::CloseOk {});
+    assert!(has::<channel::OpenOk>(&scene.call(channel::Open {})));
+}
+
+#[test]
+fn a_message_that_is_half_sent_as_a_reply_consumer_moves_may_fail_at_any_time() {
+    for rounds in 0..12 {
+        let mut scene = Scene::with_reply_consumer();
+        let to = encode::to_exchange("absent", "");
+        let message = encode::message(1, to, &[0, 0], &[0; 8000]);
+        scene.0.sockets[0].to_broker.extend(&message[..4000]);
+        scene.rest();
+        scene.begin_move();
+        (0..rounds).for_each(|_| scene.0.round());
+        scene.0.sockets[0].to_broker.extend(&message[4000..]);
+        let mut methods = scene.rest();
+        scene.0.now_ms += 1000;
+        methods.extend(scene.rest());
+        assert!(has::<channel::Close>(&methods), "after {rounds} rounds");
+    }
+}

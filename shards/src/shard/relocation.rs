@@ -86,7 +86,7 @@ impl Shard {
             // The queue would stand still until its log could commit, with no consumer to make room.
             "the disk is nearly full".into()
         } else if self.common.is_relocating.swap(true, Ordering::AcqRel) {
-            "another queue is moving; try again when it has arrived".into()
+            return self.services.reply(asker, Reply::Busy);
         } else {
             let (queue, _) = self.open(id).expect("it took the command");
             queue.held_until_ms = u64::MAX;

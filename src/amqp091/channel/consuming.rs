@@ -94,6 +94,7 @@ impl Channel {
             Box::new(Subscribing { tag, no_wait, subscription, arguments, asked: None });
         if consume.queue != REPLY_TO {
             let queue = self.find_queue(consume.queue, |name| Action::Consume(name), scope)?;
+            refuse_reply_queue(&queue)?;
             apply_arguments(&consume.arguments, &queue, &mut subscribing.subscription)?;
             self.subscribe(queue, subscribing, scope);
             return Ok(());
@@ -170,6 +171,7 @@ impl Channel {
 
     pub(super) fn get(&mut self, name: &str, no_ack: bool, scope: &mut Scope) -> Result {
         let queue = self.find_queue(name, |name| Action::Consume(name), scope)?;
+        refuse_reply_queue(&queue)?;
         let slot = (!no_ack).then(|| {
             *self.getters.entry(queue.address.id).or_insert_with(|| {
                 let getter = Consumer { is_getter: true, ..Consumer::new(queue.address) };
@@ -255,6 +257,15 @@ impl Channel {
         self.shared_prefetch.delist(slot);
         self.forget_if_spent(slot);
     }
+}
+
+/// It has one consumer, which alone learns where it has moved to.
+fn refuse_reply_queue(queue: &QueueEntry) -> Result {
+    if queue.role == QueueRole::Reply {
+        let text = format_args!("direct replies can only be consumed from '{REPLY_TO}'");
+        return Err(Code::PreconditionFailed.because(text));
+    }
+    Ok(())
 }
 
 fn apply_arguments(

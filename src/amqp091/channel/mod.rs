@@ -159,7 +159,11 @@ impl Channel {
         self.shared_prefetch.is_paused = false;
         self.tell_subscribed(scope, |slot, _| Command::Resume { slot });
         self.flush(scope);
-        if let Some(queue) = self.reply_queue().copied().filter(|it| it.shard != scope.shard.id()) {
+        // The rest of a body frame is not held back, so a channel must not wait in the middle of one.
+        if self.content.is_none()
+            && let Some(queue) =
+                self.reply_queue().copied().filter(|it| it.shard != scope.shard.id())
+        {
             scope.tell(queue, Command::Relocate(scope.shard.id()));
             self.wait(MethodId::NONE, 1, Then::ReplyQueueFollows);
         }
@@ -328,7 +332,7 @@ impl Channel {
         for (slot, consumer) in std::mem::take(&mut self.consumers) {
             scope.tell(consumer.queue, Command::Release { slot: slot as ConsumerSlot });
         }
-        self.consumer_tags = HashMap::default();
+        (self.consumer_tags, self.reply_to) = Default::default();
         self.unacked = Ledger::default();
         self.shared_prefetch.delist_all();
         self.wait_until_quiet(replies, then);

@@ -1,10 +1,11 @@
 //! Purging a queue, deleting it, and moving it to another shard.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use leveret_shards::command::Command;
+use leveret_shards::command::{Command, Reply};
 use leveret_shards::ids::{ShardId, VhostId};
 use serde::Deserialize;
 
@@ -73,7 +74,10 @@ pub async fn relocate(
     let line = Line::open(&api, caller.vhost(&vhost)?, &name).await?;
     to_the_end(async move {
         let _turn = api.moving.lock().await;
-        line.ask(Command::Relocate(ShardId(shard))).await?;
+        // Reply queues move by themselves, each in a moment.
+        while matches!(line.ask(Command::Relocate(ShardId(shard))).await?, Reply::Busy) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         Ok(StatusCode::NO_CONTENT)
     })
     .await

@@ -182,6 +182,7 @@ impl EventLoop {
         let Client { connection, residence, .. } = &mut *socket.client;
         let (here, now_ms) = (self.shard.id(), self.shard.now_ms());
         if self.shared.move_connections
+            && !self.shard.is_holding_mail()
             && let Some(to) =
                 residence.review(connection.affinity(), here, now_ms, &self.shared.loads)
         {
