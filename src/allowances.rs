@@ -42,8 +42,9 @@ impl Memory {
         self.0 / 8
     }
 
-    pub fn tight_bytes(self) -> usize {
-        self.0 / 2
+    /// Queues that only fill their budget are no reason to close a connection.
+    pub fn tight_bytes(self, budget_bytes: usize) -> usize {
+        (budget_bytes + self.0 / 4).clamp(self.0 / 2, self.0 / 8 * 7)
     }
 
     /// With this much in use, queues do with a part of their budget.
@@ -56,8 +57,9 @@ impl Memory {
         self.0 >= 1024 * MIB
     }
 
-    /// For all publishes that queues or the disk have not taken.
-    pub fn flying_bytes(self) -> usize {
+    /// For all publishes that queues or the disk have not taken. As much again is for half-sent
+    /// messages and open transactions, before large ones take turns.
+    pub fn arriving_bytes(self) -> usize {
         self.0 / 16
     }
 
@@ -117,6 +119,11 @@ impl Seats {
     const OWN_FILES: usize = 32;
     const OWN_FILES_PER_SHARD: usize = 20;
 
+    /// How many shards leave half of the `files` to clients.
+    pub fn shards(files: usize) -> usize {
+        ((files / 2).saturating_sub(Self::OWN_FILES) / Self::OWN_FILES_PER_SHARD).max(1)
+    }
+
     pub fn new(
         Memory(bytes): Memory,
         files: usize,
@@ -137,6 +144,22 @@ impl Seats {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_default_count_of_shards_leaves_clients_their_seats() {
+        for files in [256, 1024, 4096] {
+            let seats = Seats::new(Memory(64 << 30), files, Seats::shards(files), 1, 0);
+            assert!(seats.connections > files / 3, "{seats:?}");
+        }
+    }
+
+    #[test]
+    fn a_full_budget_does_not_make_memory_tight() {
+        let memory = Memory(1024 * MIB);
+        assert_eq!(memory.tight_bytes(memory.budget_bytes()), 512 * MIB);
+        assert_eq!(memory.tight_bytes(600 * MIB), 856 * MIB);
+        assert_eq!(memory.tight_bytes(2048 * MIB), 896 * MIB);
+    }
 
     #[test]
     fn sockets_of_all_kinds_leave_the_store_its_files() {

@@ -64,6 +64,11 @@ pub fn memory_bytes() -> Option<u64> {
     (bytes > 0).then_some(bytes)
 }
 
+/// The hard limit on open files, which [`prepare`] makes the soft one.
+pub fn max_files() -> usize {
+    Resource::NOFILE.get_hard().map_or(usize::MAX, |files| files as usize)
+}
+
 /// Tells this process from every other broker's.
 pub fn instance_id() -> &'static str {
     static ID: OnceLock<String> = OnceLock::new();

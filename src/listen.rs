@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use rlimit::Resource;
 use socket2::{Domain, Socket, Type};
 
 use crate::allowances::{Memory, Seats};
+use crate::host;
 use crate::settings::{Listen, Service, Transport};
 use crate::tls::Tls;
 
@@ -66,8 +66,13 @@ pub fn seats(transport: &Transport, memory: Memory, shards: usize) -> Seats {
     let (amqp, http): (Vec<&Listen>, _) =
         transport.listeners.iter().partition(|it| it.service.is_amqp());
     let greeted = amqp.iter().filter(|it| it.service.has_tls() || it.is_proxied).count();
-    let files = Resource::NOFILE.get_hard().map_or(usize::MAX, |files| files as usize);
-    Seats::new(memory, files, shards, http.len(), greeted * shards.div_ceil(SHARDS_PER_GREETER))
+    Seats::new(
+        memory,
+        host::max_files(),
+        shards,
+        http.len(),
+        greeted * shards.div_ceil(SHARDS_PER_GREETER),
+    )
 }
 
 pub fn bind_all(

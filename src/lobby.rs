@@ -18,7 +18,7 @@ use crate::settings::Settings;
 /// A connection may be idle for this long before it can lose its seat.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long to leave clients in the backlog while every seat is in use, or after a failure.
-const PAUSE: Duration = Duration::from_millis(50);
+pub const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Lobby {
     seats: usize,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::{env, io};
 
+use leveret::allowances::Seats;
 use leveret::cli::{self, Invocation};
 use leveret::client;
 use leveret::server::Server;
@@ -58,6 +59,13 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
     let shards = settings.shard_cores.len();
 
     host::prepare(shards)?;
+    if shards > Seats::shards(host::max_files()) {
+        tracing::warn!(
+            "with {shards} shards, {} open files allow only {} connections; raise `ulimit -Hn`",
+            host::max_files(),
+            settings.seats.connections
+        );
+    }
     if !settings.memory.affords_huge_pages() {
         host::forgo_huge_pages();
     }

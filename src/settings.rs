@@ -176,7 +176,7 @@ impl Options {
         let memory_bytes = self.memory_limit.or_else(host::memory_bytes);
         let memory = Memory(memory_bytes.ok_or(SettingsError::NoMemorySize)? as usize);
         let mut usable = host::usable_cores().ok_or(SettingsError::NoAffinity)?;
-        usable.quota = usable.quota.min(memory.shards());
+        usable.quota = usable.quota.min(memory.shards()).min(Seats::shards(host::max_files()));
         let transport = self.transport.resolve()?;
         let shard_cores = cores::place_shards(self.shards, &self.cores, &usable)?;
         self.vhosts.sort();

@@ -130,6 +130,7 @@ fn assemble(topology: &Topology, journals: Vec<Vec<Journal>>, config: Config) ->
             memory: Memory {
                 resident_bytes: 0,
                 budget_bytes: config.memory_budget_bytes / count,
+                is_frugal: false,
                 large_read_us: 0,
             },
             reads: Slab::new(),

@@ -18,6 +18,8 @@ const SHED_REASON: &str = "the broker is short of memory, and this connection ho
 pub struct Weight {
     /// What should soon be gone: output, open transactions and half-sent messages.
     pub passing_bytes: usize,
+    /// Of those, the transactions and half-sent messages.
+    pub uncommitted_bytes: usize,
     /// Channels, consumers and the records of unacknowledged deliveries.
     pub standing_bytes: usize,
     /// Publishes that queues have not taken. Closing the connection would not free them.
@@ -57,12 +59,8 @@ impl Connection {
         }
         let passing_bytes = self.peer.output.len() + uncommitted_bytes;
         let is_stranger = self.peer.input == Input::Handshake;
-        Weight { passing_bytes, standing_bytes: self.census.bytes, flying_bytes, is_stranger }
-    }
-
-    /// Whether more input would add to publishes that are under way already.
-    pub fn is_publishing(&self) -> bool {
-        self.peer.flying_bytes > 0 || self.peer.uncommitted_bytes > 0
+        let standing_bytes = self.census.bytes;
+        Weight { passing_bytes, uncommitted_bytes, standing_bytes, flying_bytes, is_stranger }
     }
 
     /// Closes it for want of memory. A second call drops the socket.

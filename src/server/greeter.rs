@@ -89,6 +89,9 @@ impl Greeter {
             let facts = session.facts(source.settings.client_name);
             tls = Some((session, Box::new(facts)));
         }
+        if lobby::step("wait for a seat", ends, deadline, self.await_seat()).await.is_none() {
+            return;
+        }
         let time_left = deadline.saturating_duration_since(Instant::now());
         // It fails only if the client has gone already.
         let _ = stream
@@ -96,10 +99,18 @@ impl Greeter {
             .and_then(|stream| self.hand_over(stream, Greeted { ends, time_left, tls, plaintext }));
     }
 
+    async fn await_seat(&self) -> io::Result<()> {
+        while !self.shared.has_seat() {
+            time::sleep(lobby::PAUSE).await;
+        }
+        Ok(())
+    }
+
     fn hand_over(&self, stream: TcpStream, greeted: Greeted) -> io::Result<()> {
         // As a shard's own sockets are.
         stream.set_nonblocking(false)?;
         let shard = self.greeted.fetch_add(1, Ordering::Relaxed) % self.shared.controls.len();
+        self.shared.take_seat();
         self.shared.send(ShardId(shard as u16), Control::Admit(stream.into(), Box::new(greeted)));
         Ok(())
     }

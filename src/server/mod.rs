@@ -15,7 +15,7 @@ mod trickle;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -89,6 +89,15 @@ struct Shared {
 }
 
 impl Shared {
+    /// If not, new clients wait.
+    fn has_seat(&self) -> bool {
+        self.connections.load(Ordering::Relaxed) < self.seats.sockets
+    }
+
+    fn take_seat(&self) {
+        self.connections.fetch_add(1, Ordering::AcqRel);
+    }
+
     fn send(&self, to: ShardId, control: Control) {
         // A shard stops listening only once the broker has no connections left.
         let _ = self.controls[to.index()].send(control);

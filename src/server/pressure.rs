@@ -17,10 +17,13 @@ const DRIFT_BYTES: usize = 1 << 20;
 const MAX_AGE: u8 = 15;
 /// It puts a frame that a stranger has half sent on a level with a message of 32 MiB.
 const STRANGER_FACTOR: usize = 256;
+/// With more than this in half-sent messages and open transactions, a connection is *uploading*.
+const UPLOAD_BYTES: usize = 64 << 10;
 
 /// What all shards share.
 pub struct Pressure {
     memory: Memory,
+    tight_bytes: usize,
     critical_bytes: usize,
     resident: Resident,
     held_bytes: AtomicUsize,
@@ -31,10 +34,10 @@ pub struct Pressure {
 impl Pressure {
     pub fn new(memory: Memory, budget_bytes: usize, shards: usize) -> Self {
         let worst = (0..shards).map(|_| AtomicU64::new(0)).collect();
-        let critical_bytes = memory.critical_bytes(budget_bytes);
         Self {
             memory,
-            critical_bytes,
+            tight_bytes: memory.tight_bytes(budget_bytes),
+            critical_bytes: memory.critical_bytes(budget_bytes),
             resident: Resident::open(),
             held_bytes: AtomicUsize::new(0),
             worst,
@@ -44,7 +47,7 @@ impl Pressure {
     #[inline]
     pub fn is_high(&self) -> bool {
         self.held_bytes.load(Ordering::Relaxed) > self.memory.clients_bytes()
-            && self.resident.exceeds(self.memory.tight_bytes()).unwrap_or(true)
+            && self.resident.exceeds(self.tight_bytes).unwrap_or(true)
     }
 
     /// Whether queues should do with less than their budget, whatever has taken the rest.
@@ -83,6 +86,23 @@ impl Burden {
         self.age = MAX_AGE.min(self.age + 1);
     }
 
+    /// An upload that we hold up is not stuck by its client's fault.
+    pub fn excuse_upload(&mut self) {
+        if self.is_uploading() && self.weight.passing_bytes < 2 * self.weight.uncommitted_bytes {
+            self.age = 0;
+        }
+    }
+
+    #[inline]
+    pub fn is_uploading(&self) -> bool {
+        self.weight.uncommitted_bytes > UPLOAD_BYTES
+    }
+
+    #[inline]
+    pub fn is_flying(&self) -> bool {
+        self.weight.flying_bytes > 0
+    }
+
     fn held_bytes(&self) -> usize {
         self.weight.passing_bytes + self.weight.standing_bytes
     }
@@ -95,15 +115,24 @@ pub struct Scales {
     /// What [`Pressure`] has of that.
     told_bytes: usize,
     flying_bytes: usize,
-    max_flying_bytes: usize,
+    uncommitted_bytes: usize,
+    /// For each of those two.
+    share_bytes: usize,
     /// No connection's blame is higher.
     pub worst: u64,
 }
 
 impl Scales {
     pub fn new(shard: ShardId, pressure: &Pressure) -> Self {
-        let max_flying_bytes = pressure.memory.flying_bytes() / pressure.worst.len();
-        Self { shard, held_bytes: 0, told_bytes: 0, flying_bytes: 0, max_flying_bytes, worst: 0 }
+        Self {
+            shard,
+            held_bytes: 0,
+            told_bytes: 0,
+            flying_bytes: 0,
+            uncommitted_bytes: 0,
+            share_bytes: pressure.memory.arriving_bytes() / pressure.worst.len(),
+            worst: 0,
+        }
     }
 
     #[inline]
@@ -113,13 +142,20 @@ impl Scales {
         let old = std::mem::replace(burden, Burden { weight, age });
         self.held_bytes = self.held_bytes + burden.held_bytes() - old.held_bytes();
         self.flying_bytes = self.flying_bytes + weight.flying_bytes - old.weight.flying_bytes;
+        self.uncommitted_bytes =
+            self.uncommitted_bytes + weight.uncommitted_bytes - old.weight.uncommitted_bytes;
         self.worst = self.worst.max(burden.blame());
     }
 
     /// Whether the shard's publishers are too far ahead of their queues, all together.
     #[inline]
     pub fn is_congested(&self) -> bool {
-        self.flying_bytes > self.max_flying_bytes
+        self.flying_bytes > self.share_bytes
+    }
+
+    #[inline]
+    pub fn has_too_many_uploads(&self) -> bool {
+        self.uncommitted_bytes > self.share_bytes
     }
 
     #[inline]

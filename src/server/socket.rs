@@ -73,9 +73,10 @@ pub struct Socket {
     /// Whether its last read was more than a little.
     pub is_flooding: bool,
     pub burden: Burden,
-    /// Whether it is on the loop's list of sockets to read, and to attend to.
+    /// Whether it is on each of the loop's lists.
     pub is_listed_to_read: bool,
     pub is_listed_to_attend: bool,
+    pub is_held_up: bool,
 }
 
 impl Socket {
@@ -96,6 +97,7 @@ impl Socket {
             burden: Burden::default(),
             is_listed_to_read: false,
             is_listed_to_attend: false,
+            is_held_up: false,
         }
     }
 

@@ -50,6 +50,8 @@ pub(crate) enum Purpose {
 pub(crate) struct Memory {
     pub resident_bytes: usize,
     pub budget_bytes: usize,
+    /// Whether the process is short of memory, so that queues do with a quarter of the budget.
+    pub is_frugal: bool,
     /// When the next read of a large message may begin, in microseconds since 1970.
     pub large_read_us: u64,
 }
@@ -59,13 +61,17 @@ impl Memory {
     const ROOMY_BYTES: usize = 24 << 20;
 
     pub fn is_short(&self) -> bool {
-        self.resident_bytes > self.budget_bytes
+        self.resident_bytes > self.usable_bytes()
+    }
+
+    pub fn usable_bytes(&self) -> usize {
+        if self.is_frugal { self.budget_bytes / 4 } else { self.budget_bytes }
     }
 
     /// When a read of this size may begin. A read takes a whole message, whatever its lane's
     /// allowance. So many queues of large ones take turns, at a pace that paging out can match.
     pub fn book_read(&mut self, bytes: u64, now_ms: u64) -> u64 {
-        let bytes_per_100_ms = self.budget_bytes.max(16 << 20) as u64;
+        let bytes_per_100_ms = self.usable_bytes().max(16 << 20) as u64;
         let start_us = self.large_read_us.max(now_ms * 1000);
         self.large_read_us = start_us + bytes * 100_000 / bytes_per_100_ms;
         start_us / 1000

@@ -143,7 +143,7 @@ impl Shard {
             return;
         }
         self.next_page_out_ms = self.now_ms() + PAGE_OUT_PAUSE_MS;
-        let budget_bytes = self.services.memory.budget_bytes;
+        let budget_bytes = self.services.memory.usable_bytes();
         let goal_bytes = budget_bytes - PAGE_OUT_BYTES.min(budget_bytes / 4);
         let unwritten_bytes = (budget_bytes / 4).clamp(PAGE_OUT_BYTES / 4, PAGE_OUT_BYTES);
         let ids = self.queue_ids();

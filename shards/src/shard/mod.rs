@@ -96,7 +96,6 @@ pub struct Shard {
     id: ShardId,
     common: Arc<Common>,
     services: Services,
-    full_budget_bytes: usize,
     replica: Replica,
     tickets: Slab<Ticket>,
     journals: Vec<Journal>,
@@ -138,7 +137,6 @@ impl Shard {
             id,
             outbound: Outbound::new(common.doorbells.len()),
             common,
-            full_budget_bytes: services.memory.budget_bytes,
             services,
             replica,
             tickets: Slab::new(),
@@ -341,7 +339,7 @@ impl Shard {
 
     /// While it is frugal, its queues have a quarter of their memory budget.
     pub fn set_frugal(&mut self, is_frugal: bool) {
-        self.services.memory.budget_bytes = self.full_budget_bytes / if is_frugal { 4 } else { 1 };
+        self.services.memory.is_frugal = is_frugal;
     }
 
     /// Whether publishers must wait for disk space.

@@ -25,6 +25,7 @@ use leveret_shards::slices::{Slices, ask_for_slices};
 use leveret_shards::store::Workers;
 use slab::Slab;
 
+use self::relief::Upload;
 use super::Shared;
 use super::acceptor::Acceptor;
 use super::greeter::Greeted;
@@ -109,8 +110,9 @@ pub struct EventLoop {
     slots: HashMap<ConnectionId, usize>,
     sessions: Sessions,
     to_read: VecDeque<usize>,
-    /// Publishers that are out of that line while the shard is congested.
+    /// Publishers that are out of that line, as the shard holds too much of what they have sent.
     held_up: VecDeque<usize>,
+    upload: Option<Upload>,
     to_attend: VecDeque<usize>,
     writes_left: usize,
     deals_left: usize,
@@ -160,6 +162,7 @@ impl EventLoop {
             sessions: Sessions::default(),
             to_read: VecDeque::new(),
             held_up: VecDeque::new(),
+            upload: None,
             to_attend: VecDeque::new(),
             writes_left: 0,
             deals_left: 0,
@@ -248,8 +251,8 @@ impl EventLoop {
             || !self.to_attend.is_empty()
             || !self.to_close.is_empty()
             || self.now < self.poll_for_sync_until && self.shard.awaits_disk()
-            || self.acceptor.as_ref().is_some_and(|it| it.is_ready && self.has_seat())
-            || !self.held_up.is_empty() && !self.scales.is_congested();
+            || self.acceptor.as_ref().is_some_and(|it| it.is_ready && self.shared.has_seat())
+            || self.can_release_publishers();
         let idle = Duration::from_millis(if is_busy { 0 } else { self.shard.idle_ms() });
         self.resting.front().map_or(idle, |(end, _)| idle.min(*end - self.now))
     }
@@ -272,7 +275,6 @@ impl EventLoop {
     fn obey(&mut self, control: Control) {
         self.has_worked = true;
         match control {
-            Control::Admit(..) if !self.has_seat() => {}
             Control::Admit(fd, greeted) => self.admit(socket::stream_of(fd), *greeted),
             Control::Adopt(fd, mut client) => {
                 self.shard.counters(client.connection.vhost()).connections_arrived += 1;

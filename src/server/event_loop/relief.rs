@@ -1,20 +1,87 @@
 //! What the loop does when memory is short.
 
 use std::collections::BinaryHeap;
+use std::mem;
+use std::time::{Duration, Instant};
 
 use super::EventLoop;
+
+/// A client that stops halfway keeps the others waiting for no longer.
+const UPLOAD_TIME: Duration = Duration::from_secs(1);
+
+/// The one large message or transaction that may go on arriving while the shard has too many.
+/// Read side by side, none of them would finish before all were in memory.
+pub(super) struct Upload {
+    slot: usize,
+    /// The connection's count of messages when it began.
+    published: u64,
+    deadline: Instant,
+}
 
 impl EventLoop {
     /// Closes the connections that hold the most, if it must. Returns whether sockets may be read.
     #[inline]
     pub(super) fn relieve_memory(&mut self) -> bool {
         if !self.held_up.is_empty() && !self.scales.is_congested() {
-            self.to_read.extend(self.held_up.drain(..));
+            self.release_publishers();
         }
         if self.scales.has_drifted() {
             self.scales.tell(&self.shared.pressure);
         }
         !self.shared.pressure.is_high() || self.shed_connections()
+    }
+
+    /// Returns whether the socket must wait. It is asked again whenever something happens to it.
+    #[inline]
+    pub(super) fn hold_up(&mut self, slot: usize) -> bool {
+        let socket = &mut self.sockets[slot];
+        let must_wait = if self.scales.is_congested() {
+            socket.burden.is_flying() || socket.burden.is_uploading()
+        } else {
+            self.scales.has_too_many_uploads()
+                && socket.burden.is_uploading()
+                && self.upload.as_ref().is_none_or(|upload| upload.slot != slot)
+        };
+        if must_wait && !mem::replace(&mut socket.is_held_up, true) {
+            self.held_up.push_back(slot);
+        }
+        must_wait
+    }
+
+    pub(super) fn can_release_publishers(&self) -> bool {
+        !self.held_up.is_empty()
+            && !self.scales.is_congested()
+            && !(self.scales.has_too_many_uploads() && self.is_upload_going_on())
+    }
+
+    fn is_upload_going_on(&self) -> bool {
+        self.upload.as_ref().is_some_and(|&Upload { slot, published, deadline }| {
+            let goes_on = self.sockets.get(slot).is_some_and(|socket| {
+                socket.burden.is_uploading()
+                    && (socket.can_read() || socket.is_flooding)
+                    && socket.client.connection.published() == published
+            });
+            goes_on && self.now < deadline
+        })
+    }
+
+    #[cold]
+    fn release_publishers(&mut self) {
+        if !self.is_upload_going_on() {
+            self.upload = None;
+        }
+        for _ in 0..self.held_up.len() {
+            let Some(slot) = self.held_up.pop_front() else { break };
+            let Some(socket) = self.sockets.get_mut(slot) else { continue };
+            socket.is_held_up = false;
+            if self.upload.is_none() && socket.burden.is_uploading() {
+                let published = socket.client.connection.published();
+                self.upload = Some(Upload { slot, published, deadline: self.now + UPLOAD_TIME });
+            }
+            if !self.hold_up(slot) {
+                self.read_later(slot);
+            }
+        }
     }
 
     /// Returns whether that was enough. If not, another shard has worse ones.

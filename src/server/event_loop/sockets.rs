@@ -21,17 +21,12 @@ use crate::server::trickle::REST;
 impl EventLoop {
     pub(super) fn accept(&mut self) {
         for _ in 0..TURN_ACCEPTS {
-            if !self.acceptor.as_ref().is_some_and(|it| it.is_ready && self.has_seat()) {
+            if !self.acceptor.as_ref().is_some_and(|it| it.is_ready && self.shared.has_seat()) {
                 return;
             }
             let Some(stream) = self.acceptor.as_mut().and_then(Acceptor::accept) else { return };
             self.welcome(stream);
         }
-    }
-
-    /// If not, new clients wait in the kernel's backlog.
-    pub(super) fn has_seat(&self) -> bool {
-        self.shared.connections.load(Ordering::Relaxed) < self.shared.seats.sockets
     }
 
     fn welcome(&mut self, stream: TcpStream) {
@@ -41,9 +36,11 @@ impl EventLoop {
             .and_then(|()| Ok(Ends { client: stream.peer_addr()?, local: stream.local_addr()? }));
         let Ok(ends) = ends else { return };
         let time_left = self.shared.limits.handshake_timeout;
+        self.shared.take_seat();
         self.admit(stream, Greeted { ends, time_left, tls: None, plaintext: Vec::new() });
     }
 
+    /// For a client that has taken a seat.
     pub(super) fn admit(
         &mut self,
         stream: TcpStream,
@@ -53,7 +50,6 @@ impl EventLoop {
             socket::forgo_pacing(&stream);
         }
         socket::limit_unsent(&stream, self.shared.limits.memory.unsent_bytes());
-        self.shared.connections.fetch_add(1, Ordering::AcqRel);
         self.last_id += 1;
         let limits = Limits { handshake_timeout: time_left, ..self.shared.limits };
         let mut connection =
@@ -100,14 +96,15 @@ impl EventLoop {
         for _ in 0..self.to_read.len().min(TURN_READS) {
             let Some(slot) = self.to_read.pop_front_if(|_| turn_bytes < TURN_BYTES) else { break };
             let Some(socket) = self.sockets.get_mut(slot) else { continue };
-            let is_congested = self.scales.is_congested();
-            if is_congested && socket.client.connection.is_publishing() {
-                self.held_up.push_back(slot);
+            socket.is_listed_to_read = false;
+            if self.hold_up(slot) {
                 continue;
             }
-            socket.is_listed_to_read = false;
+            let socket = &mut self.sockets[slot];
+            let is_short = self.scales.is_congested() || !self.held_up.is_empty();
             let most_bytes = match self.lively {
-                _ if is_congested => LIGHT_BYTES,
+                // It may be about to begin a large message, or a batch.
+                _ if is_short && !socket.burden.is_uploading() => LIGHT_BYTES,
                 Some((other, at)) if other != slot && self.now - at < MOMENT => SHARE_BYTES,
                 _ => READ_BYTES,
             };
@@ -232,10 +229,10 @@ impl EventLoop {
         let is_crowded =
             self.shared.connections.load(Ordering::Relaxed) > self.shared.seats.connections;
         for &slot in &self.held_up {
-            self.sockets
-                .get_mut(slot)
-                .into_iter()
-                .for_each(|it| it.client.connection.excuse_silence());
+            if let Some(socket) = self.sockets.get_mut(slot) {
+                socket.client.connection.excuse_silence();
+                socket.burden.excuse_upload();
+            }
         }
         self.shard.set_frugal(self.shared.pressure.is_critical());
         self.scales.worst = 0;
@@ -256,7 +253,7 @@ impl EventLoop {
     }
 
     /// Returns whether the socket has joined the line.
-    fn read_later(&mut self, slot: usize) -> bool {
+    pub(super) fn read_later(&mut self, slot: usize) -> bool {
         let socket = &mut self.sockets[slot];
         let joins = socket.can_read() && !mem::replace(&mut socket.is_listed_to_read, true);
         self.to_read.extend(joins.then_some(slot));

@@ -93,6 +93,21 @@ fn a_header_may_come_byte_by_byte() {
 }
 
 #[test]
+fn a_client_that_finds_no_seat_waits_for_one() {
+    let broker = Broker::custom(|command, _| {
+        limit(command, libc::RLIMIT_NOFILE, 200, 200);
+        command.args(["--proxy-protocol", "amqp", "--proxy-from", "127.0.0.1"])
+    });
+    // Each loses its seat after a second, as it does not log in.
+    let greet = |_| {
+        let mut wire = behind(&[NEAR, PROTOCOL_HEADER].concat(), broker.amqp);
+        wire.expect::<connection::Start>(0);
+        wire
+    };
+    let _more_than_there_are_seats: Vec<_> = (0..150).map(greet).collect();
+}
+
+#[test]
 fn a_missing_or_malformed_header_is_refused() {
     let secured = proxied(ALL, "127.0.0.1");
     let huge = [v2::PROTOCOL_PREFIX, &[0x21, 0x11, 0xff, 0xff]].concat();

@@ -262,6 +262,21 @@ fn publishers_that_outrun_the_disk_together_are_only_slowed() {
 }
 
 #[test]
+fn many_large_messages_that_arrive_at_once_take_turns() {
+    trial(|broker| {
+        let mut wire = Wire::open(broker);
+        wire.declare("q");
+        let publishers: Vec<_> = (0..40).map(|_| Wire::open(broker)).collect();
+        thread::scope(|scope| {
+            for mut publisher in publishers {
+                scope.spawn(move || publisher.fill_with(to_queue("q"), 0..2, PERSISTENT, 6 * MIB));
+            }
+        });
+        assert_eq!(wire.call::<queue::PurgeOk>(1, purge("q")).message_count, 80);
+    });
+}
+
+#[test]
 fn the_largest_message_reaches_many_consumers_that_take_their_time() {
     trial(|broker| {
         let listen = |number| {
