@@ -113,6 +113,8 @@ pub struct EventLoop {
     /// Publishers that are out of that line, as the shard holds too much of what they have sent.
     held_up: VecDeque<usize>,
     upload: Option<Upload>,
+    /// Whether an upload waits for congestion to end, which others must then not keep up.
+    must_drain: bool,
     to_attend: VecDeque<usize>,
     writes_left: usize,
     deals_left: usize,
@@ -163,6 +165,7 @@ impl EventLoop {
             to_read: VecDeque::new(),
             held_up: VecDeque::new(),
             upload: None,
+            must_drain: false,
             to_attend: VecDeque::new(),
             writes_left: 0,
             deals_left: 0,

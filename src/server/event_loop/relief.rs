@@ -5,8 +5,9 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::EventLoop;
+use crate::server::socket::MOMENT;
 
-/// A client that stops halfway keeps the others waiting for no longer.
+/// A client that sends slowly keeps the others waiting for no longer.
 const UPLOAD_TIME: Duration = Duration::from_secs(1);
 
 /// The one large message or transaction that may go on arriving while the shard has too many.
@@ -16,13 +17,15 @@ pub(super) struct Upload {
     /// The connection's count of messages when it began.
     published: u64,
     deadline: Instant,
+    /// How long more of it is waited for, once its socket is dry.
+    patience: Instant,
 }
 
 impl EventLoop {
     /// Closes the connections that hold the most, if it must. Returns whether sockets may be read.
     #[inline]
     pub(super) fn relieve_memory(&mut self) -> bool {
-        if !self.held_up.is_empty() && !self.scales.is_congested() {
+        if self.can_release_publishers() {
             self.release_publishers();
         }
         if self.scales.has_drifted() {
@@ -35,11 +38,13 @@ impl EventLoop {
     #[inline]
     pub(super) fn hold_up(&mut self, slot: usize) -> bool {
         let socket = &mut self.sockets[slot];
+        let is_uploading = socket.burden.is_uploading();
         let must_wait = if self.scales.is_congested() {
-            socket.burden.is_flying() || socket.burden.is_uploading()
+            self.must_drain |= is_uploading;
+            is_uploading || socket.burden.is_flying() || self.must_drain && socket.is_held_up
         } else {
-            self.scales.has_too_many_uploads()
-                && socket.burden.is_uploading()
+            is_uploading
+                && self.scales.has_too_many_uploads()
                 && self.upload.as_ref().is_none_or(|upload| upload.slot != slot)
         };
         if must_wait && !mem::replace(&mut socket.is_held_up, true) {
@@ -48,25 +53,35 @@ impl EventLoop {
         must_wait
     }
 
+    #[inline]
+    pub(super) fn note_input(&mut self, slot: usize) {
+        if let Some(upload) = self.upload.as_mut().filter(|upload| upload.slot == slot) {
+            upload.patience = self.now + MOMENT;
+        }
+    }
+
+    #[inline]
     pub(super) fn can_release_publishers(&self) -> bool {
         !self.held_up.is_empty()
             && !self.scales.is_congested()
-            && !(self.scales.has_too_many_uploads() && self.is_upload_going_on())
+            && (self.must_drain
+                || !self.scales.has_too_many_uploads()
+                || !self.is_upload_going_on())
     }
 
     fn is_upload_going_on(&self) -> bool {
-        self.upload.as_ref().is_some_and(|&Upload { slot, published, deadline }| {
-            let goes_on = self.sockets.get(slot).is_some_and(|socket| {
-                socket.burden.is_uploading()
-                    && (socket.can_read() || socket.is_flooding)
-                    && socket.client.connection.published() == published
-            });
-            goes_on && self.now < deadline
+        let Some(upload) = &self.upload else { return false };
+        self.sockets.get(upload.slot).is_some_and(|socket| {
+            self.now < upload.deadline
+                && (self.now < upload.patience || socket.can_read())
+                && socket.burden.is_uploading()
+                && socket.client.connection.published() == upload.published
         })
     }
 
     #[cold]
     fn release_publishers(&mut self) {
+        self.must_drain = false;
         if !self.is_upload_going_on() {
             self.upload = None;
         }
@@ -76,7 +91,8 @@ impl EventLoop {
             socket.is_held_up = false;
             if self.upload.is_none() && socket.burden.is_uploading() {
                 let published = socket.client.connection.published();
-                self.upload = Some(Upload { slot, published, deadline: self.now + UPLOAD_TIME });
+                let deadline = self.now + UPLOAD_TIME;
+                self.upload = Some(Upload { slot, published, deadline, patience: self.now });
             }
             if !self.hold_up(slot) {
                 self.read_later(slot);

@@ -101,10 +101,10 @@ impl EventLoop {
                 continue;
             }
             let socket = &mut self.sockets[slot];
-            let is_short = self.scales.is_congested() || !self.held_up.is_empty();
+            let may_begin_upload = !socket.is_flooding && !socket.burden.is_uploading();
             let most_bytes = match self.lively {
-                // It may be about to begin a large message, or a batch.
-                _ if is_short && !socket.burden.is_uploading() => LIGHT_BYTES,
+                _ if self.scales.is_congested() => LIGHT_BYTES,
+                _ if may_begin_upload && !self.held_up.is_empty() => LIGHT_BYTES,
                 Some((other, at)) if other != slot && self.now - at < MOMENT => SHARE_BYTES,
                 _ => READ_BYTES,
             };
@@ -121,6 +121,7 @@ impl EventLoop {
                 } else if socket.is_prompt() {
                     self.poll_for_sync_until = self.now + SYNC_POLL;
                 }
+                self.note_input(slot);
             }
             (turn_bytes, unwritten_bytes) = (turn_bytes + bytes, unwritten_bytes + bytes);
             self.attend_later(slot);
