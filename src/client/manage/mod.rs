@@ -24,6 +24,9 @@ use super::listing::{ListOptions, Resource, without_hash};
 pub enum Command {
     /// Show a running broker's version, listeners, totals and rates
     Status,
+    /// Show a running broker's use of memory, disk and open files, and its alarms
+    #[command(alias = "nodes")]
+    Node,
     /// Check a running broker, for probes and scripts
     Health(status::Health),
     /// Show who you are logged in as
@@ -77,6 +80,7 @@ impl Command {
         let session = |plural| Session::open(plural, context);
         match self {
             Self::Status => status::status(&session("overview")?),
+            Self::Node => status::node(&session("nodes")?),
             Self::Health(health) => health.run(context),
             Self::Whoami => status::whoami(&session("whoami")?),
             Self::Queues(group) => group.run(&QUEUES, context),

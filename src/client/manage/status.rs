@@ -39,6 +39,10 @@ pub fn status(session: &Session) -> Result {
     session.context.printer.facts(&overview, facts.collect())
 }
 
+pub fn node(session: &Session) -> Result {
+    session.context.printer.details(&session.api.get(&Path::new(&[session.root]))?[0])
+}
+
 pub fn whoami(session: &Session) -> Result {
     let user = session.api.get(&Path::new(&[session.root]))?;
     let tags = cell("tags", &user["tags"]);

@@ -2,6 +2,7 @@
 
 use clap::Subcommand;
 use serde_json::json;
+use ureq::http::Method;
 
 use super::{Action, Session};
 use crate::client::failure::Result;
@@ -24,6 +25,16 @@ pub enum Vhosts {
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         description: String,
     },
+    /// Refuse to delete a virtual host from now on
+    Protect {
+        #[arg(value_parser = values::name)]
+        name: String,
+    },
+    /// Allow a virtual host to be deleted again
+    Unprotect {
+        #[arg(value_parser = values::name)]
+        name: String,
+    },
     /// Delete a virtual host with all its queues and messages, and close its connections
     Delete {
         #[arg(value_parser = values::name)]
@@ -34,8 +45,14 @@ pub enum Vhosts {
 impl Action for Vhosts {
     fn run(self, session: &Session) -> Result {
         let vhost = |name: String| session.thing("vhost", &name);
+        let protection = |name, method, done| {
+            let vhost = vhost(name);
+            vhost.change(method, &vhost.path(&["deletion", "protection"]), &json!({}), done)
+        };
         match self {
             Self::Show { name } => vhost(name).show(),
+            Self::Protect { name } => protection(name, Method::POST, "Protected"),
+            Self::Unprotect { name } => protection(name, Method::DELETE, "Unprotected"),
             Self::Add { name, description } => {
                 vhost(name).add(|| Ok(json!({"description": description})))
             }

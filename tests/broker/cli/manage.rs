@@ -18,6 +18,7 @@ fn status_health_and_whoami_describe_the_broker() {
     for line in ["Queues 1", "Ready 1", &listener] {
         assert!(status.iter().any(|it| it == line), "no {line:?} in {status:?}");
     }
+    assert_eq!(json(&broker, "node")["disk_free_alarm"], false);
     assert_eq!(rows(&broker, "whoami"), ["guest (administrator)"]);
     for check in ["health", "health alarms", "health aliveness"] {
         assert_eq!(rows(&broker, check), ["ok"]);
@@ -182,6 +183,14 @@ fn connections_are_listed_with_their_channels_and_consumers_and_closed() {
     let mut wire = Wire::open(&broker);
     run(&broker, &["connections close-user guest"]);
     assert_eq!(wire.expect_close().reply_code, 320);
+}
+
+#[test]
+fn a_protected_vhost_is_not_deleted() {
+    let broker = Broker::start();
+    run(&broker, &["vhosts add v", "vhosts protect v"]);
+    cli(&broker, "vhosts delete v").exits(6, "protected");
+    run(&broker, &["vhosts unprotect v", "vhosts delete v"]);
 }
 
 #[test]
