@@ -7,6 +7,7 @@ mod placement;
 mod pressure;
 mod promptness;
 mod readiness;
+mod receive_window;
 mod remote;
 mod resident;
 mod secure;

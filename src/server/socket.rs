@@ -1,11 +1,11 @@
 //! Moves bytes between one socket and its connection.
 
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
@@ -18,6 +18,7 @@ use socket2::SockRef;
 use super::placement::Residence;
 use super::pressure::{Burden, Scales};
 use super::promptness::Promptness;
+use super::receive_window::ReceiveWindow;
 use super::secure;
 use super::trickle::Trickle;
 use crate::connection::{Connection, Disposition};
@@ -66,9 +67,9 @@ pub struct Socket {
     /// `None` if the shard never polls for answers.
     promptness: Option<Promptness>,
     trickle: Trickle,
+    window: ReceiveWindow,
     /// Whether it is not read until it is woken, though no waker is registered.
     pub is_resting: bool,
-    has_rested: bool,
     published_at: Option<Instant>,
     /// Whether its last read was more than a little.
     pub is_flooding: bool,
@@ -90,8 +91,8 @@ impl Socket {
             is_shut_down: false,
             promptness: busy_poll.then(Promptness::default),
             trickle: Trickle::default(),
+            window: ReceiveWindow::default(),
             is_resting: false,
-            has_rested: false,
             published_at: None,
             is_flooding: false,
             burden: Burden::default(),
@@ -200,18 +201,24 @@ impl Socket {
         let published = (self.client.connection.published() - before) as u32;
         self.is_flooding = filled >= LIGHT_BYTES;
         self.published_at = (published > 0 && !self.is_flooding).then_some(now);
-        self.is_resting = self.trickle.note_read(now, filled, published);
-        if self.is_resting && !mem::replace(&mut self.has_rested, true) {
-            // It fails only if the client has gone already.
-            let _ = fix_local_buffer(stream);
+        if self.window.is_narrowing() {
+            self.trickle.begin_sample(now);
         }
+        let would_rest = self.trickle.note_read(now, filled, published);
+        self.window.adjust(stream, self.trickle.is_on(), filled);
+        self.is_resting = would_rest && !self.window.is_narrowing();
         filled
     }
 
     /// Writes once. TLS works in the shard's buffer.
-    pub fn write(&mut self, buffer: &mut [u8], now: Instant, shard: &mut Shard) {
-        self.promptness.iter_mut().for_each(|it| it.note_write(now));
+    pub fn write(&mut self, buffer: &mut [u8], shard: &mut Shard) {
+        self.send(buffer, shard);
+        // Not the turn's time: what the shard has done since must not count against the client.
+        self.promptness.iter_mut().for_each(|it| it.note_write(Instant::now()));
         self.may_read |= self.is_prompt();
+    }
+
+    fn send(&mut self, buffer: &mut [u8], shard: &mut Shard) {
         let Some(stream) = &mut self.stream else { return };
         let Client { connection, tls, .. } = &mut *self.client;
         if let Some(tls) = tls {
@@ -304,19 +311,6 @@ pub fn receive(
     }
 }
 
-/// Writes join up only while the receive window is closing, so the kernel must not grow the
-/// buffer to fit a rest. A client that is farther away may need it to, and is left alone.
-fn fix_local_buffer(stream: &TcpStream) -> io::Result<()> {
-    const LEAST_BYTES: usize = 200 << 10;
-    let fd = borrow_fd(stream);
-    let socket = SockRef::from(&fd);
-    if stream.peer_addr()?.ip().to_canonical().is_loopback() {
-        // The kernel doubles the number. A smaller buffer could drop what it has made room for.
-        socket.set_recv_buffer_size(socket.recv_buffer_size()?.max(LEAST_BYTES) / 2)?;
-    }
-    Ok(())
-}
-
 /// Loopback has no congestion, yet a host's default of BBR would pace it with costly timers.
 pub fn forgo_pacing(stream: &TcpStream) {
     // Every kernel has Reno. If it is not allowed, the default only costs some speed.
@@ -329,7 +323,7 @@ pub fn limit_unsent(stream: &TcpStream, bytes: usize) {
     let _ = SockRef::from(&borrow_fd(stream)).set_tcp_notsent_lowat(bytes as u32);
 }
 
-fn borrow_fd(stream: &TcpStream) -> BorrowedFd<'_> {
+pub fn borrow_fd(stream: &TcpStream) -> BorrowedFd<'_> {
     // SAFETY: the stream keeps its descriptor open for as long as it is borrowed.
     unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
 }

@@ -6,7 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-pub const REST: Duration = Duration::from_millis(1);
+/// In half of this, a client does not fill even a [narrow window](super::receive_window).
+pub const REST: Duration = Duration::from_millis(2);
 
 /// A sample of this many reads shows a flood if it took less than [`FLOOD`].
 const SAMPLE_READS: u32 = 64;
@@ -14,7 +15,7 @@ const FLOOD: Duration = Duration::from_micros(40 * SAMPLE_READS as u64);
 const SMALL_BYTES: usize = 16 << 10;
 /// Until this many reads in a row were small, what gathered during a rest is still coming in.
 const DRAINED_READS: u8 = 6;
-const TRIAL: Duration = Duration::from_millis(4);
+const TRIAL: Duration = Duration::from_millis(6);
 const WORTHWHILE_GAIN: f32 = 1.25;
 const MAX_FAILURES: u8 = 7;
 
@@ -37,7 +38,13 @@ impl Trickle {
     pub fn note_read(&mut self, now: Instant, bytes: usize, messages: u32) -> bool {
         self.small_reads = if bytes < SMALL_BYTES { self.small_reads.saturating_add(1) } else { 0 };
         self.judge(now, messages);
-        self.plain_rate.is_some() && self.small_reads >= DRAINED_READS
+        self.is_on() && self.small_reads >= DRAINED_READS
+    }
+
+    /// Whether rests are being tried, or have proved their worth.
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.plain_rate.is_some()
     }
 
     #[inline]
@@ -63,7 +70,7 @@ impl Trickle {
         self.begin_sample(now);
     }
 
-    fn begin_sample(&mut self, now: Instant) {
+    pub fn begin_sample(&mut self, now: Instant) {
         (self.since, self.reads, self.messages) = (Some(now), 0, 0);
     }
 }
@@ -89,7 +96,7 @@ mod tests {
     #[test]
     fn a_flood_that_gains_rests_and_one_that_does_not_hardly_ever() {
         assert!(rested_share(15, 4, 1000) > 0.9);
-        let paced = rested_share(20, 2, 100);
+        let paced = rested_share(20, 2, 200);
         assert!(paced > 0.0 && paced < 0.005, "{paced}");
     }
 

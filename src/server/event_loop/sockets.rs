@@ -173,7 +173,7 @@ impl EventLoop {
         socket.is_listed_to_attend = false;
         socket.poll_login(&mut self.shard);
         if socket.can_write() {
-            socket.write(&mut self.buffer, self.now, &mut self.shard);
+            socket.write(&mut self.buffer, &mut self.shard);
             (self.has_worked, self.writes_left) = (true, self.writes_left - 1);
         }
         socket.weigh(&mut self.scales, false);
