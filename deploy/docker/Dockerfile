@@ -1,5 +1,5 @@
 # From the top of the checkout: docker build -f deploy/docker/Dockerfile -t leveret .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin leveret && strip target/release/leveret

@@ -237,7 +237,7 @@ impl Socket {
             budget -= slice.len() as isize;
             budget + slice.len() as isize > 0
         };
-        let slices: SmallVec<[_; WRITE_SLICES]> =
+        let slices: SmallVec<_, WRITE_SLICES> =
             connection.output().slices().take(WRITE_SLICES).take_while(within_budget).collect();
         // glommio's vectored write sends only the first slice, but it can wait for room.
         let mut result = Err(io::ErrorKind::WouldBlock.into());

@@ -18,7 +18,7 @@ const PAGE_OUT_PAUSE_MS: u64 = 10;
 #[derive(Debug)]
 pub(super) struct Waiter {
     /// For each journal that it waits for.
-    positions: SmallVec<[(usize, Position); 1]>,
+    positions: SmallVec<(usize, Position), 1>,
     to: ShardId,
     packet: Packet,
 }

@@ -186,7 +186,7 @@ impl Shard {
     pub(super) fn take_batch(&mut self, batch: Batch) {
         let held = matches!(batch.sender, Sender::Queue(_));
         let mut receipt = Receipt { serial: batch.serial, refused: Vec::new() };
-        let mut awaited = SmallVec::<[_; 4]>::new();
+        let mut awaited = SmallVec::<_, 4>::new();
         let mut parcels = batch.parcels.into_iter();
         while let Some(id) = parcels.as_slice().first().map(|parcel| parcel.queue.id) {
             let run = parcels.as_slice().iter().take_while(|parcel| parcel.queue.id == id).count();

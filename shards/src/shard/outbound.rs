@@ -155,7 +155,7 @@ impl Shard {
             *last_len = parcels.len();
             (Some(shard), mem::take(parcels))
         });
-        let mut batches: SmallVec<[_; 2]> = staged.collect();
+        let mut batches: SmallVec<_, 2> = staged.collect();
         if batches.iter().any(|(way, parcels)| self.detours.divert(*way, parcels)) {
             batches = self.detours.sort(batches.into_iter().map(|it| it.1)).into();
         }

@@ -22,7 +22,7 @@ const RETRY_MS: u64 = 50;
 pub(super) struct Transfer {
     publisher: Publisher,
     /// Each with the targets that have refused it, if it has been sent before.
-    entries: Vec<(Entry, SmallVec<[QueueAddress; 1]>)>,
+    entries: Vec<(Entry, SmallVec<QueueAddress, 1>)>,
     retry_ms: u64,
 }
 

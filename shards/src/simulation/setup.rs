@@ -67,7 +67,7 @@ pub struct Headers;
 
 impl Headers {
     pub fn encode(headers: &Table) -> Vec<u8> {
-        postcard::to_stdvec(headers).unwrap()
+        postcard::to_vec(headers).unwrap()
     }
 }
 

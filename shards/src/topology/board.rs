@@ -12,7 +12,7 @@ use super::{Answer, Verdict, lock};
 use crate::ids::ShardId;
 use crate::refusal::Refusal;
 
-type Shards = smallvec::SmallVec<[ShardId; 8]>;
+type Shards = smallvec::SmallVec<ShardId, 8>;
 
 /// All that came of one request.
 pub(super) struct Outcome {

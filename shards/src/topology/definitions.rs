@@ -248,7 +248,7 @@ fn load(database: &Database, catalog: &mut Catalog) -> Result<(), redb::Error> {
 fn operations<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<Operation> {
     let operation = |change: &Change| match change {
         Change::Added(entry) | Change::Replaced { new: entry, .. } => {
-            let record = postcard::to_stdvec(&Record::of(entry));
+            let record = postcard::to_vec(&Record::of(entry));
             Operation::Put { id: entry.id(), record: record.expect("it has a stored form") }
         }
         Change::Removed(entry) => {

@@ -46,7 +46,7 @@ impl Location {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
-    Append { location: Location, body_bytes: u64, places: SmallVec<[Place; 1]> },
+    Append { location: Location, body_bytes: u64, places: SmallVec<Place, 1> },
     Change(Change),
 }
 
