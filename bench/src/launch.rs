@@ -73,7 +73,7 @@ impl Leveret {
         let deadline = Instant::now() + timeout;
         loop {
             let status = running().get_mut(&self.pid).context("interrupted")?.child.try_wait()?;
-            let text = String::from_utf8_lossy(&fs::read(log)?).into_owned();
+            let text = String::from_utf8_lossy_owned(fs::read(log)?);
             if let Some(status) = status {
                 bail!(
                     "the broker did not start ({status}): {:?}",

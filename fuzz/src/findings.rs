@@ -1,5 +1,7 @@
 //! Inputs that once did harm, and a check that the seeds get as deep as they are meant to.
 
+use std::assert_matches;
+
 use leveret::amqp10::codec::code::{ARRAY_8, FALSE, LIST_8, NULL, TRUE};
 use leveret::amqp10::codec::descriptor::{MESSAGE_ANNOTATIONS, MODIFIED, SOURCE};
 use leveret::amqp10::codec::{Malformed, Reader};
@@ -108,7 +110,7 @@ fn a_checkpoint_that_would_replay_a_segment_of_its_own_is_refused() {
     // Its position, and the segment of its tail.
     checkpoint[1 + HEADER_BYTES as usize..][..2].copy_from_slice(&[0, 1]);
     let result = log::try_recover(&log_script(&batches));
-    assert!(matches!(result, Err(StoreError::Damaged { fault: Fault::Unreachable, .. })));
+    assert_matches!(result, Err(StoreError::Damaged { fault: Fault::Unreachable, .. }));
 }
 
 #[test]

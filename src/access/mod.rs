@@ -116,8 +116,7 @@ impl Access {
 
     /// Like [`Topology::apply`], for edits that touch users or delete a virtual host. It blocks.
     pub fn apply(&self, edits: Vec<Edit>) -> Result<Vec<bool>, Vec<Refused>> {
-        self.change(|| Ok::<_, std::convert::Infallible>(edits))
-            .unwrap_or_else(|never| match never {})
+        self.change(|| Ok::<_, !>(edits)).unwrap_or_else(|never| match never {})
     }
 
     /// Applies the edits that `plan` makes. No user changes between its look and their commit.

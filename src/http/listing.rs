@@ -1,6 +1,5 @@
 //! RabbitMQ's options for a list: filtering by name, sorting, paging and choosing columns.
 
-use std::convert::Infallible;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -252,7 +251,7 @@ impl Listing {
                 chunk.pop_if(|last| *last == b',');
                 let lead = (rows.len() > 0).then_some(b',');
                 chunk.extend(lead.is_none().then_some(b']'));
-                Some((Ok::<_, Infallible>(chunk), (listing, rows, lead)))
+                Some((Ok::<_, !>(chunk), (listing, rows, lead)))
             },
         );
         ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(chunks)).into_response()

@@ -60,7 +60,7 @@ mod tests {
 
     #[test]
     fn a_core_outside_the_affinity_is_refused() {
-        assert_eq!(place(None, &[2..=usize::MAX], 4), None);
+        assert_eq!(place(None, &[3..=3, 2..=usize::MAX], 4), None);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Races that need an exact order of steps, or a clock that jumps.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, queue};
@@ -74,7 +75,7 @@ impl Scene {
         self.0.turn(0);
         self.0.now_ms += 60_000;
         let methods = self.rest();
-        assert!(matches!(self.0.replies[..], [Reply::Done]));
+        assert_matches!(self.0.replies[..], [Reply::Done]);
         methods
     }
 }
@@ -177,7 +178,7 @@ fn no_queue_stands_still_for_a_disk_that_is_full() {
     scene.command(Command::Relocate(ShardId(1)));
     scene.rest();
     assert!(has::<basic::GetOk>(&scene.call(encode::get("q"))));
-    assert!(matches!(scene.0.replies[..], [Reply::Refused(_)]));
+    assert_matches!(scene.0.replies[..], [Reply::Refused(_)]);
 }
 
 #[test]

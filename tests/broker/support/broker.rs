@@ -130,7 +130,7 @@ fn launch(command: &mut Command, home: &Path) -> (Process, Value) {
 }
 
 fn read_log(home: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(home.join("log")).unwrap()).into_owned()
+    String::from_utf8_lossy_owned(fs::read(home.join("log")).unwrap())
 }
 
 fn addresses(ready: &Value) -> (SocketAddr, SocketAddr) {

@@ -1,5 +1,6 @@
 //! lapin, a real client library, behind blocking calls that each have a time limit.
 
+use std::assert_matches;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::ops::Deref;
@@ -180,7 +181,7 @@ impl Channel {
     pub fn publish_with(&self, exchange: &str, key: &str, body: &[u8], with: BasicProperties) {
         let sent = self.basic_publish(exchange.into(), key.into(), Default::default(), body, with);
         let confirmation = wait(wait(sent).unwrap()).unwrap();
-        assert!(matches!(confirmation, Confirmation::Ack(None) | Confirmation::NotRequested));
+        assert_matches!(confirmation, Confirmation::Ack(None) | Confirmation::NotRequested);
     }
 
     /// The number of ready messages.

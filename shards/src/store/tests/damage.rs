@@ -1,5 +1,6 @@
 //! Damage of every kind to every file: it is never delivered, and never passes in silence.
 
+use std::assert_matches;
 use std::path::PathBuf;
 
 use super::*;
@@ -72,7 +73,7 @@ impl Sample {
             }
             Err(error) => {
                 assert!(error.to_string().contains("leveret store repair"), "{error}");
-                assert!(matches!(&error, StoreError::Damaged { path: at, .. } if at == path));
+                assert_matches!(&error, StoreError::Damaged { path: at, .. } if at == path);
                 false
             }
         };
@@ -239,5 +240,5 @@ fn upkeep_leaves_a_damaged_segment_alone() {
     log.settle(lane(1), 2..50, tally(24, 1000));
     rest(&mut log, 20_000);
     assert_eq!(read(&mut log, lane(1), 0, 1).unwrap().messages[0].key, 1);
-    assert!(matches!(read(&mut log, lane(0), 0, 1), Err(StoreError::Damaged { offset: 88, .. })));
+    assert_matches!(read(&mut log, lane(0), 0, 1), Err(StoreError::Damaged { offset: 88, .. }));
 }

@@ -1,5 +1,6 @@
 //! The definitions file, and the order of answers that wait for it.
 
+use std::assert_matches;
 use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -92,7 +93,7 @@ fn damage_to_a_large_last_change_does_not_pass_for_a_crash() {
     fs::write(&copy, flipped(&fs::read(&path).unwrap(), b"last-queue", 0..9)).unwrap();
     fs::copy(path.with_extension("journal"), copy.with_extension("journal")).unwrap();
     let problem = open_alone(&copy).err().expect("damage is noticed").problem;
-    assert!(matches!(problem, DefinitionsProblem::Damaged(_)), "{problem}");
+    assert_matches!(problem, DefinitionsProblem::Damaged(_));
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn answers_keep_their_order_behind_a_commit() {
 fn closing_finishes_pending_commits_and_refuses_later_requests() {
     let (_folder, path) = new_path();
     let mut broker = Broker::open(Some(&path), 1, &[]);
-    assert!(matches!(open_alone(&path).err().unwrap().problem, DefinitionsProblem::InUse));
+    assert_matches!(open_alone(&path).err().unwrap().problem, DefinitionsProblem::InUse);
     broker.replicas[0].submit(VHOST, None, Request::DeclareQueue(queue("q", [])), 0);
     broker.topology.close();
     assert!(broker.poll()[0].1.is_ok());

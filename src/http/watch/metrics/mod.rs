@@ -8,8 +8,7 @@
 
 mod families;
 
-use std::convert::Infallible;
-use std::fmt::{Display, Write};
+use std::fmt::{Display, NumBuffer, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -64,7 +63,7 @@ async fn metrics(
     }
     let chunks = stream::once(text.0).chain(stream::iter(queues)).then(async |chunk| {
         tokio::task::yield_now().await;
-        Ok::<_, Infallible>(chunk)
+        Ok::<_, !>(chunk)
     });
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(chunks)).into_response())
 }
@@ -219,14 +218,13 @@ impl Iterator for QueueSeries {
     fn next(&mut self) -> Option<String> {
         let column = self.families.last_mut()?;
         let name = format!("leveret_queue_{}", column.family.name);
-        let (mut text, mut digits) =
-            (Text(String::with_capacity(CHUNK_BYTES)), itoa::Buffer::new());
+        let (mut text, mut digits) = (Text(String::with_capacity(CHUNK_BYTES)), NumBuffer::new());
         if column.written == 0 {
             text.head(&name, column.family.help);
         }
         for (span, value) in &column.values[column.written..] {
             let labels = &self.labels.0[span.start as usize..span.end as usize];
-            let value = digits.format(*value);
+            let value = value.format_into(&mut digits);
             if text.0.len() + name.len() + labels.len() + value.len() >= CHUNK_BYTES {
                 return Some(text.0);
             }

@@ -32,7 +32,7 @@ fn send(site: &Site, vhost: &str, target: Vec<Value>, lead: &[Value]) -> Result<
     let frame = raw.next();
     let is_accepted =
         frame.descriptor == DISPOSITION && frame.get(4) == composite(ACCEPTED, vec![]);
-    is_accepted.then_some(()).ok_or_else(|| format!("{frame:?}"))
+    is_accepted.ok_or_else(|| format!("{frame:?}"))
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn every_management_request() {
         bench.try_over_amqp(request, needs, |site, vhost| {
             let (status, body) =
                 Manager::on(site.try_raw("ann", vhost)?).call(method, path, body.clone());
-            status.starts_with('2').then_some(()).ok_or_else(|| format!("{status} {body:?}"))
+            status.starts_with('2').ok_or_else(|| format!("{status} {body:?}"))
         });
     }
 }
