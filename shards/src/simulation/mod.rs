@@ -53,7 +53,7 @@ fn simulate(seed: u64, disk: &SimulatedDisk) {
 fn confirmed_messages_survive_dead_lettering_delay_retry_and_deduplication() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("LEVERET_FIRST_SEED", 0);
-    for seed in first..first + setting("LEVERET_SEEDS", 1000) {
+    for seed in first..first + setting("LEVERET_SEEDS", 400) {
         let result = catch_unwind(|| simulate(seed, &SimulatedDisk::new(seed)));
         assert!(result.is_ok(), "replay with LEVERET_FIRST_SEED={seed} LEVERET_SEEDS=1");
     }

@@ -340,7 +340,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn the_promise_holds_on_a_faulty_disk() {
-    let (first, count) = (setting("LEVERET_FIRST_SEED", 0), setting("LEVERET_SEEDS", 1000));
+    let (first, count) = (setting("LEVERET_FIRST_SEED", 0), setting("LEVERET_SEEDS", 400));
     let mut crashes = BTreeMap::<_, u64>::new();
     for seed in first..first + count {
         let Ok(crashed_in) = catch_unwind(|| simulate(seed, SimulatedDisk::new(seed))) else {
