@@ -350,7 +350,7 @@ fn the_promise_holds_on_a_faulty_disk() {
     }
     println!("seeds with a crash in each kind of work: {crashes:?}");
     for name in ["commit", "checkpoint", "compaction", "recovery", "stop"] {
-        assert!(count < 1000 || crashes.contains_key(name), "no crash fell in a {name}");
+        assert!(count < 400 || crashes.contains_key(name), "no crash fell in a {name}");
     }
 }
 
