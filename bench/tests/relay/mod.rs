@@ -88,8 +88,10 @@ impl Relay {
                     answer(ids).unwrap()
                 }
                 CONSUME => {
+                    // Locked first, or a publish could still reach the last run's consumer.
+                    let mut consumer = self.consumer.lock().unwrap();
                     stream.write_all(&answer(CONSUME).unwrap())?;
-                    *self.consumer.lock().unwrap() = Some(stream.try_clone()?);
+                    *consumer = Some(stream.try_clone()?);
                     self.subscribed.notify_all();
                     continue;
                 }
