@@ -36,6 +36,7 @@ pub struct Client {
     pub connection: Connection,
     pub residence: Residence,
     tls: Option<Box<Session>>,
+    window: ReceiveWindow,
     /// What was read and not taken yet. An idle client has none.
     leftover: Vec<u8>,
     /// Whether the leftover was refused, rather than being too short to act on.
@@ -46,7 +47,8 @@ impl Client {
     /// `leftover` is what the client has sent already.
     pub fn new(connection: Connection, tls: Option<Box<Session>>, leftover: Vec<u8>) -> Box<Self> {
         let (residence, has_deferred) = (Residence::default(), !leftover.is_empty());
-        Box::new(Self { connection, residence, tls, leftover, has_deferred })
+        let window = ReceiveWindow::default();
+        Box::new(Self { connection, residence, tls, window, leftover, has_deferred })
     }
 
     fn has_output(&mut self) -> bool {
@@ -67,7 +69,6 @@ pub struct Socket {
     /// `None` if the shard never polls for answers.
     promptness: Option<Promptness>,
     trickle: Trickle,
-    window: ReceiveWindow,
     /// Whether it is not read until it is woken, though no waker is registered.
     pub is_resting: bool,
     published_at: Option<Instant>,
@@ -91,7 +92,6 @@ impl Socket {
             is_shut_down: false,
             promptness: busy_poll.then(Promptness::default),
             trickle: Trickle::default(),
-            window: ReceiveWindow::default(),
             is_resting: false,
             published_at: None,
             is_flooding: false,
@@ -167,7 +167,8 @@ impl Socket {
         else {
             return 0;
         };
-        let mut filled = self.client.leftover.len();
+        let old_bytes = self.client.leftover.len();
+        let mut filled = old_bytes;
         buffer[..filled].copy_from_slice(&self.client.leftover);
         if !self.client.has_deferred {
             let Client { connection, tls, .. } = &mut *self.client;
@@ -201,12 +202,12 @@ impl Socket {
         let published = (self.client.connection.published() - before) as u32;
         self.is_flooding = filled >= LIGHT_BYTES;
         self.published_at = (published > 0 && !self.is_flooding).then_some(now);
-        if self.window.is_narrowing() {
+        if self.client.window.is_narrowing() {
             self.trickle.begin_sample(now);
         }
         let would_rest = self.trickle.note_read(now, filled, published);
-        self.window.adjust(stream, self.trickle.is_on(), filled);
-        self.is_resting = would_rest && !self.window.is_narrowing();
+        self.client.window.adjust(stream, self.trickle.is_on(), filled - old_bytes);
+        self.is_resting = would_rest && !self.client.window.is_narrowing();
         filled
     }
 
