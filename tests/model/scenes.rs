@@ -263,3 +263,20 @@ fn a_message_that_is_half_sent_as_a_reply_consumer_moves_may_fail_at_any_time() 
         assert!(has::<channel::Close>(&methods), "after {rounds} rounds");
     }
 }
+
+#[test]
+fn a_publisher_of_transient_messages_waits_for_the_disk_that_they_are_paged_out_to() {
+    let mut scene = Scene::new(1 << 20);
+    scene.call(durable_queue("q"));
+    let message = encode::message(1, encode::to_queue("q"), encode::NO_PROPERTIES, &[0; 100_000]);
+    for _ in 0..200 {
+        scene.0.sockets[0].to_broker.extend(&message);
+        (0..20).for_each(|_| scene.0.turn(0));
+    }
+    let unread_bytes = scene.0.sockets[0].to_broker.len();
+    assert!(unread_bytes > 4 << 20, "only {unread_bytes} bytes wait in the socket");
+
+    (0..20).for_each(|_| drop(scene.rest()));
+    let methods = scene.call(durable_queue("q"));
+    assert_eq!(queue::DeclareOk::find(&methods[0]).unwrap().message_count, 200);
+}

@@ -216,6 +216,10 @@ impl Shard {
             let is_promised = batch.confirm && cx.definition.keeps(persistent);
             let is_congested =
                 cx.journal.appends > appends && cx.journal.unwritten_bytes() > UNWRITTEN_BYTES;
+            if is_congested {
+                // Or transient messages that are paged out would pile up before a slow disk.
+                cx.journal.log().widen_commit();
+            }
             if (is_promised || is_congested) && !awaited.contains(&cx.journal.id) {
                 awaited.push(cx.journal.id);
             }

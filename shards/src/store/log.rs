@@ -170,6 +170,11 @@ impl Log {
         Position(self.journal.request_commit())
     }
 
+    /// Makes the next [`Self::request_commit`] cover what need not survive too.
+    pub fn widen_commit(&mut self) {
+        self.journal.widen_commit();
+    }
+
     #[inline]
     pub fn committed(&self) -> Position {
         Position(self.journal.progress.synced)

@@ -154,6 +154,10 @@ impl Journal {
         self.durable
     }
 
+    pub fn widen_commit(&mut self) {
+        self.durable = self.durable.max(self.last_position());
+    }
+
     /// Asks for everything to be written, and gives the position that this will reach.
     pub fn request_write(&mut self) -> u64 {
         self.wanted.written = self.wanted.written.max(self.last_position());
