@@ -4,12 +4,13 @@
 //! join in and take some of the clients. So the first socket claims the port without that option,
 //! which the kernel refuses while anyone else listens there, and only then offers to share it.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::allowances::{Memory, Seats};
 use crate::host;
@@ -78,6 +79,7 @@ pub fn seats(transport: &Transport, memory: Memory, shards: usize) -> Seats {
 pub fn bind_all(
     transport: &Transport,
     tls: Option<&Arc<Tls>>,
+    memory: Memory,
     shards: usize,
 ) -> Result<Vec<Listener>, ListenError> {
     let bind = |&Listen { service, address, is_proxied }| {
@@ -88,29 +90,33 @@ pub fn bind_all(
             true => shards.div_ceil(SHARDS_PER_GREETER),
             false => 1,
         };
-        (listener.address, listener.sockets) =
-            share(address, threads).map_err(|cause| ListenError { address, service, cause })?;
+        (listener.address, listener.sockets) = share(address, threads, memory)
+            .map_err(|cause| ListenError { address, service, cause })?;
         Ok(listener)
     };
     transport.listeners.iter().map(bind).collect()
 }
 
-fn share(address: SocketAddr, count: usize) -> io::Result<(SocketAddr, Vec<TcpListener>)> {
-    let first = claim(address)?;
+fn share(
+    address: SocketAddr,
+    count: usize,
+    memory: Memory,
+) -> io::Result<(SocketAddr, Vec<TcpListener>)> {
+    let first = claim(address, memory)?;
     first.set_reuse_port(count > 1)?;
     let mut sockets = vec![TcpListener::from(first)];
     let bound = sockets[0].local_addr()?;
     for _ in 1..count {
-        sockets.push(listen(bound, true)?.into());
+        sockets.push(listen(bound, true, memory)?.into());
     }
     Ok((bound, sockets))
 }
 
 /// Listens on a port on which nobody else does.
-fn claim(address: SocketAddr) -> io::Result<Socket> {
+fn claim(address: SocketAddr, memory: Memory) -> io::Result<Socket> {
     let deadline = Instant::now() + RELEASE_PATIENCE;
     loop {
-        match listen(address, false) {
+        match listen(address, false, memory) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
                 thread::sleep(RELEASE_POLL);
             }
@@ -119,12 +125,25 @@ fn claim(address: SocketAddr) -> io::Result<Socket> {
     }
 }
 
-fn listen(address: SocketAddr, shared: bool) -> io::Result<Socket> {
+/// Clients' sockets inherit its options, which spares each of them some system calls.
+fn listen(address: SocketAddr, shared: bool, memory: Memory) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     // Connections of an earlier run that linger in TIME_WAIT must not hold the port.
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(shared)?;
+    socket.set_tcp_nodelay(true)?;
+    // The kernel would keep megabytes for each client that does not read, and a cgroup counts those.
+    socket.set_tcp_notsent_lowat(memory.unsent_bytes() as u32)?;
+    forgo_pacing(&socket, address.ip());
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket)
+}
+
+/// Loopback has no congestion, yet a host's default of BBR would pace it with costly timers.
+pub fn forgo_pacing(socket: &impl AsFd, address: IpAddr) {
+    if address.to_canonical().is_loopback() {
+        // Every kernel has Reno. If it is not allowed, the default only costs some speed.
+        let _ = SockRef::from(socket).set_tcp_congestion(b"reno");
+    }
 }

@@ -137,8 +137,8 @@ async fn accept(listener: &TcpListener) -> (TcpStream, Ends) {
     loop {
         match listener.accept().await {
             Ok((stream, client)) => {
-                // Either call fails only if the client has gone already.
-                if let Ok(local) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) {
+                // It fails only if the client has gone already.
+                if let Ok(local) = stream.local_addr() {
                     return (stream, Ends { client, local });
                 }
             }

@@ -70,7 +70,7 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
         host::forgo_huge_pages();
     }
     let tls = settings.transport.tls.as_ref().map(Tls::load).transpose()?;
-    let listeners = listen::bind_all(&settings.transport, tls.as_ref(), shards)?;
+    let listeners = listen::bind_all(&settings.transport, tls.as_ref(), settings.memory, shards)?;
     let mut settings = settings.clone();
     for (listen, listener) in settings.transport.listeners.iter_mut().zip(&listeners) {
         listen.address = listener.address;

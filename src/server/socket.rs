@@ -90,7 +90,7 @@ impl Socket {
             may_read: true,
             may_write: true,
             is_shut_down: false,
-            promptness: busy_poll.then(Promptness::default),
+            promptness: busy_poll.then(|| Promptness::new(Instant::now())),
             trickle: Trickle::default(),
             is_resting: false,
             published_at: None,
@@ -175,7 +175,7 @@ impl Socket {
             let room_bytes = most_bytes.max(if tls.is_some() { Session::ROOM_BYTES } else { 0 });
             let end = buffer.len().min(filled + room_bytes);
             let room = &mut buffer[filled..end];
-            let polls = self.promptness.as_ref().is_some_and(|it| it.expects_answer(now));
+            let polls = self.promptness.as_ref().is_some_and(|it| it.expects_input(now));
             let waker = (!polls).then_some(&self.waker);
             let received = match tls {
                 None => receive(stream, room, waker),
@@ -193,7 +193,7 @@ impl Socket {
                 }
                 Poll::Ready(Ok(count)) => filled += count,
             }
-            self.promptness.iter_mut().for_each(|it| it.note_read(now));
+            self.promptness.iter_mut().for_each(|it| it.note_read(now, filled >= LIGHT_BYTES));
         }
         shard.refresh_topology();
         let (mut input, before) = (&buffer[..filled], self.client.connection.published());
@@ -310,18 +310,6 @@ pub fn receive(
         }),
         result => Poll::Ready(result.map(|(count, _)| count).map_err(Into::into)),
     }
-}
-
-/// Loopback has no congestion, yet a host's default of BBR would pace it with costly timers.
-pub fn forgo_pacing(stream: &TcpStream) {
-    // Every kernel has Reno. If it is not allowed, the default only costs some speed.
-    let _ = SockRef::from(&borrow_fd(stream)).set_tcp_congestion(b"reno");
-}
-
-/// The kernel would keep megabytes for each client that does not read, and a cgroup counts those.
-pub fn limit_unsent(stream: &TcpStream, bytes: usize) {
-    // It fails only if the client has gone already.
-    let _ = SockRef::from(&borrow_fd(stream)).set_tcp_notsent_lowat(bytes as u32);
 }
 
 pub fn borrow_fd(stream: &TcpStream) -> BorrowedFd<'_> {

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::connection::weight::Weight;
 use crate::connection::{Connection, Disposition, Limits};
+use crate::listen::forgo_pacing;
 use crate::proxy::Ends;
 use crate::server::acceptor::Acceptor;
 use crate::server::greeter::Greeted;
@@ -31,10 +32,8 @@ impl EventLoop {
 
     fn welcome(&mut self, stream: TcpStream) {
         // These calls fail only if the client has gone already.
-        let ends = stream
-            .set_nodelay(true)
-            .and_then(|()| Ok(Ends { client: stream.peer_addr()?, local: stream.local_addr()? }));
-        let Ok(ends) = ends else { return };
+        let (Ok(client), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
+        let ends = Ends { client, local };
         let time_left = self.shared.limits.handshake_timeout;
         self.shared.take_seat();
         self.admit(stream, Greeted { ends, time_left, tls: None, plaintext: Vec::new() });
@@ -46,10 +45,8 @@ impl EventLoop {
         stream: TcpStream,
         Greeted { ends, time_left, tls, plaintext }: Greeted,
     ) {
-        if ends.client.ip().to_canonical().is_loopback() {
-            socket::forgo_pacing(&stream);
-        }
-        socket::limit_unsent(&stream, self.shared.limits.memory.unsent_bytes());
+        forgo_pacing(&socket::borrow_fd(&stream), ends.client.ip());
+        self.has_worked = true;
         self.last_id += 1;
         let limits = Limits { handshake_timeout: time_left, ..self.shared.limits };
         let mut connection =
