@@ -11,7 +11,7 @@ use crate::mesh::{Doorbell, Mesh};
 use crate::message::PropertiesCodec;
 use crate::queue::{Memory, Services};
 use crate::rebalance::rebalance;
-use crate::shard::{Common, Journal, Shard};
+use crate::shard::{Common, DiskAlarm, Journal, Shard};
 use crate::store::{Disk, Log, LogOptions, RecoveredLane, StoreError, Survey};
 use crate::topology::{DefinitionsError, Topology};
 
@@ -119,7 +119,7 @@ fn assemble(topology: &Topology, journals: Vec<Vec<Journal>>, config: Config) ->
     let meshes = Mesh::connect(&config.doorbells);
     let common = Arc::new(Common {
         doorbells: config.doorbells,
-        disk_alarms: AtomicUsize::new(0),
+        disk_alarm: DiskAlarm::default(),
         running: AtomicUsize::new(count),
         is_relocating: AtomicBool::new(false),
     });
@@ -132,6 +132,7 @@ fn assemble(topology: &Topology, journals: Vec<Vec<Journal>>, config: Config) ->
                 budget_bytes: config.memory_budget_bytes / count,
                 is_frugal: false,
                 large_read_us: 0,
+                uncounted_ids: 0,
             },
             reads: Slab::new(),
             codec: config.codec,

@@ -189,6 +189,7 @@ impl Connection {
         self.ticks_since_read = 0;
         self.review_access(shard);
         let offered_bytes = input.len();
+        let (published, uncommitted_bytes) = (self.peer.published, self.peer.uncommitted_bytes);
         if let Some((choose, header)) = self.choose.zip(input.first_chunk()) {
             (self.protocol, self.choose) = (choose(header), None);
         }
@@ -206,6 +207,8 @@ impl Connection {
         self.peer.count_traffic(offered_bytes - input.len(), 0, shard);
         self.census.stir(offered_bytes - input.len());
         let is_starved = input.is_empty() || self.wants_input();
+        self.peer.is_blocked |= shard.is_disk_shortage_dire()
+            && (self.peer.published > published || self.peer.uncommitted_bytes > uncommitted_bytes);
         self.proceed(shard);
         is_starved
     }

@@ -114,7 +114,7 @@ pub struct Scales {
     held_bytes: usize,
     /// What [`Pressure`] has of that.
     told_bytes: usize,
-    flying_bytes: usize,
+    pub flying_bytes: usize,
     uncommitted_bytes: usize,
     /// For each of those two.
     share_bytes: usize,

@@ -1,5 +1,6 @@
 //! Queues that drop a message whose id they have taken lately.
 
+use std::ops::Range;
 use std::thread::sleep;
 
 use amq_protocol::protocol::queue;
@@ -84,4 +85,22 @@ fn retries_and_dead_letters_are_not_duplicates() {
     trial.refuse("q", 1, true);
     trial.refuse("q", 1, false);
     assert_eq!(trial.expect_exactly("q", [0])[0].deaths(), ["q rejected 1"]);
+}
+
+#[test]
+fn past_the_limit_of_a_shard_the_queue_with_the_most_ids_forgets_its_oldest() {
+    let broker = Broker::with(&["--shards", "1", "--memory-budget", "16MiB"]);
+    let mut wire = Wire::open(&broker);
+    let mut taken = |queue: &str, ids: Range<u64>| {
+        let arguments = table([("x-deduplication-window", HOUR_MS.into())]);
+        wire.call::<queue::DeclareOk>(1, queue::Declare { arguments, ..durable_queue(queue) });
+        let with_id = |id: u64| [&[0, 0x80, 8][..], &id.to_be_bytes()].concat();
+        let publishes = ids.flat_map(|id| message(1, to_queue(queue), &with_id(id), b""));
+        wire.write(&publishes.collect::<Vec<_>>());
+        wire.call::<queue::PurgeOk>(1, purge(queue)).message_count
+    };
+    assert_eq!((taken("small", 0..100), taken("large", 0..80_000)), (100, 80_000));
+    assert_eq!((taken("small", 0..100), taken("large", 15_000..80_000)), (0, 0));
+    assert_eq!(taken("large", 0..100), 100);
+    assert_eq!(broker.log().matches("deduplication forgets all but 65436 ids").count(), 1);
 }

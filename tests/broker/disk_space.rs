@@ -44,7 +44,7 @@ fn space_comes_back_around_a_slow_queue_and_an_unacknowledged_message() {
 }
 
 /// Runs `test` with the path and flags of a 64 MiB disk that only it and its brokers can see.
-fn on_a_small_disk(test: fn(&Path, &[&str])) {
+pub fn on_a_small_disk(test: fn(&Path, &[&str])) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().to_str().unwrap();
     let in_a_namespace = || {
@@ -56,7 +56,8 @@ fn on_a_small_disk(test: fn(&Path, &[&str])) {
         }
         test(dir.path(), &["--shards", "2", "--data-dir", path, "--disk-free-min", "16MiB"]);
     };
-    thread::scope(|scope| scope.spawn(in_a_namespace).join().unwrap());
+    let builder = thread::Builder::new().name(thread::current().name().unwrap().into());
+    thread::scope(|scope| builder.spawn_scoped(scope, in_a_namespace).unwrap().join().unwrap());
 }
 
 /// Publishes one message at a time from `first` on. Returns the one that met connection.blocked.
@@ -129,9 +130,11 @@ fn a_disk_that_another_program_fills_loses_nothing_and_publishing_resumes() {
         let ballast = fill_up(disk);
 
         // More than any room that the log has set aside.
-        wire.write(&message(1, to_queue("q"), PERSISTENT, &padded(10, 12 << 20)));
+        let large = message(1, to_queue("q"), PERSISTENT, &padded(10, 12 << 20));
+        let publishes = [large, numbered(1, &to_queue("q"), 11..12)].concat();
+        let mut socket = wire.socket().try_clone().unwrap();
+        thread::spawn(move || socket.write_all(&publishes).unwrap());
         wire.expect::<connection::Blocked>(0);
-        wire.write(&numbered(1, &to_queue("q"), 11..12));
         assert_eq!(consumer.get("q").number(), 0);
         assert!(wire.next_within(QUIET).is_none());
 

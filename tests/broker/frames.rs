@@ -23,12 +23,6 @@ fn assert_fatal(spread: &mut Spread, bytes: &[u8], codes: &[u16]) {
     assert_eq!(spread.consumer.drain("q0"), [0, 1]);
 }
 
-/// A queue.declare whose arguments are these bytes.
-fn declare_with(arguments: &[u8]) -> Vec<u8> {
-    let payload = method_payload(durable_queue("new"));
-    frame(METHOD, 1, &[&payload[..payload.len() - 4], arguments].concat())
-}
-
 #[test]
 fn a_broken_frame_gets_501() {
     let spread = &mut Spread::start();
@@ -75,9 +69,9 @@ fn a_payload_that_cannot_be_decoded_closes_the_connection() {
         frame(METHOD, 1, &declare[..8]),
         frame(METHOD, 1, &[0, 60, 0xff, 0xff]),
         frame(METHOD, 1, &[0xff, 0xff, 0, 10]),
-        declare_with(&u32::MAX.to_be_bytes()),
-        declare_with(&sized(b"\x01k?")),
-        declare_with(&sized(b"\x01kS\xff\xff\xff\xff")),
+        declare_with("new", &u32::MAX.to_be_bytes()),
+        declare_with("new", &sized(b"\x01k?")),
+        declare_with("new", &sized(b"\x01kS\xff\xff\xff\xff")),
         with_header(frame(HEADER, 1, &[0, 60, 0])),
         with_header(header(1, 0, b"\x80\x00\x09short")),
         with_header(header(1, 0, b"\x20\x00\xff\xff\xff\xff")),
@@ -102,11 +96,7 @@ fn a_method_out_of_place_closes_the_connection() {
 
 #[test]
 fn a_table_nested_without_end_is_refused() {
-    let mut arguments = sized(&[]);
-    for _ in 0..15_000 {
-        arguments = sized(&[b"\x01kF", &arguments[..]].concat());
-    }
-    assert_fatal(&mut Spread::start(), &declare_with(&arguments), &[501, 502]);
+    assert_fatal(&mut Spread::start(), &declare_with("new", &nested_tables(15_000)), &[501, 502]);
 }
 
 #[test]

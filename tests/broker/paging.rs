@@ -3,6 +3,7 @@
 use std::fs;
 
 use amq_protocol::protocol::{basic, queue};
+use serde_json::json;
 
 use crate::support::encode::*;
 use crate::support::*;
@@ -147,5 +148,33 @@ fn messages_over_the_budget_reach_a_consumer_that_borrows_its_credit_from_anothe
     for number in 0..3 {
         wire.expect_numbers([number]);
         wire.send(1, ack(number + 1));
+    }
+}
+
+#[test]
+fn many_requeued_messages_leave_nothing_in_memory_and_keep_their_order() {
+    const MANY: u64 = 20_000;
+    for properties in [NO_PROPERTIES, PERSISTENT] {
+        let (broker, mut wire) = start();
+        let (http, mut consumer) = (Http::guest(&broker), Wire::open(&broker));
+        wire.fill_with(to_queue("q"), 0..MANY, properties, 0);
+        let mut holder = Wire::open(&broker);
+        holder.send(1, basic::Get { no_ack: false, ..get("q") });
+        assert_eq!(holder.next().number(), 0);
+        consumer.consume("q");
+        consumer.expect_numbers(1..MANY);
+        (1..MANY).step_by(10).for_each(|tag| consumer.send(1, ack(tag)));
+        consumer.close();
+        wire.fill(to_queue("q"), MANY..MANY + 5);
+
+        let returned: Vec<_> = (1..MANY).filter(|it| it % 10 != 1).map(|it| (it, true)).collect();
+        let held_bytes = || http.get("/api/nodes")[0]["mem_messages"].as_u64().unwrap();
+        eventually(|| http.get("/api/queues/%2F/q")["messages_ready"].as_u64(), Some(18_004));
+        poll("the page-out", || (held_bytes() < 100_000).then_some(()));
+        let peek = json!({"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"});
+        assert_eq!(http.ok("POST", "/api/queues/%2F/q/get", peek)[0]["redelivered"], true);
+        assert_eq!(wire.take_all("q"), [returned, fresh(MANY..MANY + 5)].concat());
+        holder.close();
+        assert_eq!(wire.get("q").number(), 0);
     }
 }

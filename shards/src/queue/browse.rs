@@ -38,6 +38,8 @@ impl<'a> Part<'a> {
 pub(crate) struct PageRead {
     to: ChannelAddress,
     lane: u16,
+    /// Keys below this were delivered before.
+    delivered_below: u64,
     /// The requeued entries that it is for, or `None` for all that the log has.
     wanted: Option<Vec<(u64, Option<Sighting>)>>,
 }
@@ -64,20 +66,23 @@ impl Queue {
                 return Some(Page { sightings: Vec::new(), next: Some(from) });
             }
         }
-        let Some((lane, part)) = self.part_from(from) else { return Some(Page::default()) };
-        let (keys, wanted) = match part {
-            Part::Paged(keys) => (keys, None),
-            Part::Entries(entries) => {
+        let (lane, keys, wanted) = match self.part_from(from) {
+            None => return Some(Page::default()),
+            Some((lane, Part::Paged(keys))) => (lane, keys, None),
+            Some((lane, Part::Entries(entries))) => {
                 let found = first_page(entries);
                 let keys = found[0].0..found[found.len() - 1].0 + 1;
                 if found.iter().all(|(_, sighting)| sighting.is_some()) {
                     let sightings = found.into_iter().filter_map(|(_, it)| it).collect();
                     return Some(Page { sightings, next: Some(Mark { lane, key: keys.end }) });
                 }
-                (keys, Some(found))
+                (lane, keys, Some(found))
             }
         };
-        cx.read(lane, keys, PAGE_BYTES, Purpose::Page(Box::new(PageRead { to, lane, wanted })));
+        let ready = self.ready.lanes().find(|it| it.number == lane);
+        let delivered_below = ready.map_or(0, |it| it.delivered_below());
+        let page = PageRead { to, lane, delivered_below, wanted };
+        cx.read(lane, keys, PAGE_BYTES, Purpose::Page(Box::new(page)));
         None
     }
 
@@ -139,9 +144,9 @@ impl PageRead {
     }
 
     fn page(self, run: Run) -> Reply {
-        let (lane, is_requeued) = (self.lane, self.wanted.is_some());
+        let Self { lane, delivered_below, .. } = self;
         let read = run.messages.into_iter().map(|Stored { key, message, .. }| {
-            let redelivered = is_requeued || message.is_redelivered();
+            let redelivered = key < delivered_below || message.is_redelivered();
             Sighting { mark: Mark { lane, key }, message, redelivered }
         });
         let mut read = read.peekable();

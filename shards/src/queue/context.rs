@@ -54,6 +54,8 @@ pub(crate) struct Memory {
     pub is_frugal: bool,
     /// When the next read of a large message may begin, in microseconds since 1970.
     pub large_read_us: u64,
+    /// The ids that deduplication has taken since the shard last counted them all.
+    pub uncounted_ids: usize,
 }
 
 impl Memory {
@@ -80,6 +82,11 @@ impl Memory {
     /// For one consumer, and above any prefetch. Each has a record that cannot be paged out.
     pub fn max_unacked(&self) -> usize {
         (self.budget_bytes >> 10).max(1 << 16)
+    }
+
+    /// For all of a shard's deduplicating queues together. Each id takes up to 100 bytes.
+    pub fn max_ids(&self) -> usize {
+        (self.budget_bytes >> 8).max(1 << 16)
     }
 
     /// How much a lane may keep in memory, of messages that the log has or has not.

@@ -73,8 +73,12 @@ impl Errands {
         self.list.is_empty()
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.list.iter().filter_map(|(errand, _)| errand.entry())
+    }
+
     pub fn resident_bytes(&self) -> usize {
-        self.list.iter().filter_map(|(errand, _)| errand.entry()).map(Entry::resident_bytes).sum()
+        self.entries().map(Entry::resident_bytes).sum()
     }
 
     pub fn start_reads(&mut self, cx: &mut Context) {

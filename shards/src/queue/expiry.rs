@@ -22,6 +22,9 @@ impl Lane {
     #[inline]
     pub(super) fn note_deadline(&mut self, deadline_ms: u64) -> bool {
         if self.is_empty() {
+            if self.expiry.latest_deadline_ms.saturating_sub(deadline_ms) > DISORDER_MS {
+                self.expiry.ordered_from = self.next_key();
+            }
             self.expiry.front_deadline_ms = deadline_ms;
             self.expiry.latest_deadline_ms = deadline_ms;
         }

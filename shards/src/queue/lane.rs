@@ -5,6 +5,7 @@
 //! New messages go to the tail once little is paged; else reads would never quite catch up.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
@@ -27,6 +28,8 @@ pub(crate) struct Lane {
     pub number: u16,
     /// Requeued entries. Those that were paged out while held have no message.
     returned: BTreeMap<u64, Entry>,
+    /// What the memory budget has of those entries themselves.
+    counted_bytes: usize,
     /// It never starts with a gap.
     head: Stretch,
     cursor: u64,
@@ -43,7 +46,7 @@ pub(crate) struct Lane {
     spared_until_ms: u64,
     /// Paged keys that were removed after the read under way began.
     removed_during_read: HashSet<u64>,
-    /// Keys below this may have been delivered before the restart.
+    /// Keys below this may have been delivered, before a restart or a page-out.
     delivered_below: u64,
     /// The delivery counts of paged messages.
     returns: HashMap<u64, u32>,
@@ -59,6 +62,8 @@ pub(crate) struct LaneExpiry {
     pub latest_deadline_ms: u64,
     /// Messages from this key on have not been offered to consumers yet.
     pub fresh_from: u64,
+    /// Messages below this key may expire after later ones that have no note in the schedule.
+    pub ordered_from: u64,
     /// Whether any message has expired at its front.
     pub has_expired: bool,
     /// Like `front_deadline_ms`, for the first message behind the requeued ones.
@@ -157,6 +162,19 @@ impl Lane {
             self.expiry.returned.insert((deadline_ms, entry.key));
         }
         self.returned.insert(entry.key, entry);
+    }
+
+    /// Brings the memory budget up to date with the requeued entries.
+    #[inline]
+    pub fn count_returned(&mut self, cx: &mut Context) {
+        let old_bytes =
+            mem::replace(&mut self.counted_bytes, self.returned.len() * BOOKKEEPING_BYTES);
+        cx.services.memory.resident_bytes += self.counted_bytes;
+        cx.services.memory.resident_bytes -= old_bytes;
+    }
+
+    pub fn has_returned(&self) -> bool {
+        !self.returned.is_empty()
     }
 
     /// Whether requeued entries wait ahead of others.
@@ -277,12 +295,28 @@ impl Lane {
 
     /// Leaves every message to the log, unless some have only just come from there.
     pub fn page_out(&mut self, cx: &mut Context) {
+        self.page_out_from(u64::MAX, cx);
+    }
+
+    /// Also forgets the requeued entries from `key` on, which become plain paged keys. Of all the
+    /// keys from there on, the log must have only those that are in this lane.
+    pub fn page_out_from(&mut self, key: u64, cx: &mut Context) {
         if cx.now_ms() < self.spared_until_ms {
             return;
         }
         self.returned.values_mut().for_each(|entry| cx.page_out(entry));
         self.cursor = self.head.first().map_or(self.cursor, |entry| entry.key);
-        for entry in self.head.take_all().chain(self.tail.take_all()) {
+        // Nothing but these entries would tell that one of them is overdue.
+        let is_overdue = self.expiry.returned.first().is_some_and(|at| at.0 <= cx.now_ms());
+        let key = if is_overdue { u64::MAX } else { key.max(self.expiry.ordered_from) };
+        let returned = self.returned.split_off(&key);
+        if let Some((&first, _)) = returned.first_key_value() {
+            (self.delivered_below, self.cursor) = (self.delivered_below(), first);
+            self.expiry.returned.retain(|&(_, key)| key < first);
+            self.count_returned(cx);
+        }
+        for entry in returned.into_values().chain(self.head.take_all()).chain(self.tail.take_all())
+        {
             if entry.returns > 0 {
                 self.returns.insert(entry.key, entry.returns);
             }
@@ -293,7 +327,8 @@ impl Lane {
     /// Removes everything, at a cost that follows only what is in memory.
     pub fn purge(&mut self, cx: &mut Context) {
         cx.settle(self.number, self.paged_keys(), self.paged_durable);
-        let returned = std::mem::take(&mut self.returned).into_values();
+        let returned = mem::take(&mut self.returned).into_values();
+        self.count_returned(cx);
         for entry in returned.chain(self.head.take_all()).chain(self.tail.take_all()) {
             cx.retire(entry);
         }
@@ -301,6 +336,7 @@ impl Lane {
             cursor: self.next_key,
             next_key: self.next_key,
             reading: self.reading,
+            expiry: LaneExpiry { ordered_from: self.next_key, ..LaneExpiry::default() },
             ..Self::new(self.number)
         };
     }
@@ -313,6 +349,7 @@ impl Lane {
     pub fn resident_bytes(&self) -> usize {
         self.head.bytes
             + self.tail.bytes
+            + self.counted_bytes
             + self.returned.values().map(Entry::resident_bytes).sum::<usize>()
     }
 

@@ -135,6 +135,7 @@ impl Queue {
         self.requeue_overdue(cx);
         self.dispatch(cx);
         wake_ms = wake_ms.min(self.drop_undelivered(cx));
+        self.ready.lanes().for_each(|lane| lane.count_returned(cx));
         self.consumers.report_credit(&self.ready, cx);
         wake_ms = wake_ms.min(self.read_ahead(cx));
         wake_ms = wake_ms.min(self.consumers.next_timeout_ms.unwrap_or(u64::MAX));

@@ -80,7 +80,18 @@ impl Queue {
     pub fn page_out(&mut self, cx: &mut Context) {
         self.is_evicted = true;
         self.consumers.held().for_each(|entry| cx.page_out(entry));
-        self.ready.lanes().for_each(|lane| lane.page_out(cx));
+        // Such a read could bring a message that has left the lane since it began.
+        let is_reading = self.extras.as_ref().is_some_and(|it| it.overdue.is_reading());
+        for lane in self.ready.lanes() {
+            if is_reading || !lane.has_returned() {
+                lane.page_out(cx);
+                continue;
+            }
+            let errands = self.extras.iter().flat_map(|it| it.errands.entries());
+            let out = self.consumers.held().map(|entry| &*entry).chain(errands);
+            let ends = out.filter(|entry| entry.lane == lane.number).map(|entry| entry.key + 1);
+            lane.page_out_from(ends.max().unwrap_or(0), cx);
+        }
         if let Some(extras) = &mut self.extras {
             extras.outgoing.page_out(cx);
             extras.delayed.page_out(cx);
@@ -102,6 +113,7 @@ impl Queue {
     /// Gives back the room that an earlier peak left.
     pub fn trim(&mut self) {
         self.ready.lanes().for_each(Lane::trim);
+        self.extras.iter_mut().for_each(|it| it.seen_ids.trim());
         self.consumers.all.iter_mut().for_each(|(_, consumer)| consumer.unacked.trim());
     }
 
@@ -110,6 +122,7 @@ impl Queue {
         *cx.has_logged = true;
         match found.lane.lane {
             lanes::SEEN_IDS => {
+                cx.services.memory.uncounted_ids += found.tally.count as usize;
                 let seen_ids = &mut self.extras().seen_ids;
                 seen_ids.next_key = found.next_key;
                 cx.journal.scan(found.lane, |stored| seen_ids.recover(&stored))?;

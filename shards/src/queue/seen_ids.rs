@@ -4,10 +4,12 @@
 //! the same batch as the message, so a restart finds both or neither.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use foldhash::HashSet;
 use twox_hash::XxHash3_128;
 
+use super::Queue;
 use super::context::Context;
 use super::entry::{Logged, lanes};
 use crate::message::{Envelope, Message, Property};
@@ -33,6 +35,26 @@ pub(super) struct SeenIds {
     /// The logged sightings have the keys just below this, in order.
     pub next_key: u64,
     logged: u64,
+    has_been_cut: bool,
+}
+
+impl Queue {
+    pub fn seen_ids(&self) -> usize {
+        self.extras.as_ref().map_or(0, |it| it.seen_ids.sightings.len())
+    }
+
+    /// Forgets all but the newest `count` ids, for want of memory.
+    pub fn keep_ids(&mut self, count: usize, cx: &mut Context) {
+        let ids = &mut self.extras().seen_ids;
+        if !mem::replace(&mut ids.has_been_cut, true) {
+            tracing::warn!(
+                queue = ?cx.definition.name,
+                "deduplication forgets all but {count} ids early; raise --memory-budget to keep more"
+            );
+        }
+        (count..ids.sightings.len()).for_each(|_| ids.forget_oldest(cx));
+        ids.trim();
+    }
 }
 
 impl SeenIds {
@@ -58,6 +80,7 @@ impl SeenIds {
         let is_logged = entry.logged == Logged::Durable;
         self.next_key += u64::from(is_logged);
         self.add(id, at_ms, is_logged);
+        cx.services.memory.uncounted_ids += 1;
     }
 
     pub fn recover(&mut self, stored: &Stored) {
@@ -75,15 +98,27 @@ impl SeenIds {
             if end_ms > cx.now_ms() && self.sightings.len() <= window.max_ids as usize {
                 return end_ms.saturating_add(1000);
             }
-            self.digests.remove(&oldest.digest);
-            if oldest.is_logged {
-                let key = self.next_key - self.logged;
-                self.logged -= 1;
-                cx.settle(lanes::SEEN_IDS, key..key + 1, Tally { count: 1, body_bytes: 0 });
-            }
-            self.sightings.pop_front();
+            self.forget_oldest(cx);
         }
         u64::MAX
+    }
+
+    /// Gives back the room that an earlier peak left.
+    pub fn trim(&mut self) {
+        if self.sightings.capacity() > 4 * self.sightings.len() {
+            self.sightings.shrink_to(2 * self.sightings.len());
+            self.digests.shrink_to(2 * self.digests.len());
+        }
+    }
+
+    fn forget_oldest(&mut self, cx: &mut Context) {
+        let Some(oldest) = self.sightings.pop_front() else { return };
+        self.digests.remove(&oldest.digest);
+        if oldest.is_logged {
+            let key = self.next_key - self.logged;
+            self.logged -= 1;
+            cx.settle(lanes::SEEN_IDS, key..key + 1, Tally { count: 1, body_bytes: 0 });
+        }
     }
 
     fn add(&mut self, id: &[u8], at_ms: u64, is_logged: bool) {

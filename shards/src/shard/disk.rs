@@ -1,18 +1,11 @@
-//! A shard's dealings with its logs: their jobs, what waits for them, and the memory budget.
-
-use std::mem;
-use std::sync::atomic::Ordering;
+//! A shard's dealings with its logs: their jobs, and what waits for them.
 
 use smallvec::SmallVec;
 
-use super::{Journal, Packet, Shard};
-use crate::ids::{LogId, QueueId, ShardId};
+use super::{Packet, Shard};
+use crate::ids::{LogId, ShardId};
 use crate::queue::Purpose;
 use crate::store::{Done, Job, Log, Outcome, Position, Run, StoreError};
-
-/// The most that one round of paging out aims to free, and may leave waiting for the disk.
-const PAGE_OUT_BYTES: usize = 32 << 20;
-const PAGE_OUT_PAUSE_MS: u64 = 10;
 
 /// A packet that tells someone that their data is on disk.
 #[derive(Debug)]
@@ -45,7 +38,7 @@ impl Shard {
                 }
             }
         }
-        self.share_disk_alarms();
+        self.watch_disk();
         if self.now_ms() >= self.give_up_ms {
             self.journals.iter_mut().try_for_each(|journal| journal.log().give_up_waiting())?;
         }
@@ -120,59 +113,5 @@ impl Shard {
                 }
             }
         }
-    }
-
-    /// On every turn, since publishers can fill much of the reserve within one tick.
-    fn share_disk_alarms(&mut self) {
-        let is_alarmed = |journal: &mut Journal| usize::from(journal.log().is_nearly_full());
-        let alarms: usize = self.journals.iter_mut().map(is_alarmed).sum();
-        if alarms != self.disk_alarms {
-            let change = alarms.wrapping_sub(mem::replace(&mut self.disk_alarms, alarms));
-            let before = self.common.disk_alarms.fetch_add(change, Ordering::Relaxed);
-            match (before, before.wrapping_add(change)) {
-                (0, _) => tracing::warn!("the disk is nearly full, so publishers are blocked"),
-                (_, 0) => tracing::info!("the disk has room again, so publishers may go on"),
-                _ => {}
-            }
-        }
-    }
-
-    /// Pages out whole queues while memory is short, those that nobody consumes first.
-    pub(super) fn relieve_memory(&mut self) {
-        if !self.services.memory.is_short() || self.now_ms() < self.next_page_out_ms {
-            return;
-        }
-        self.next_page_out_ms = self.now_ms() + PAGE_OUT_PAUSE_MS;
-        let budget_bytes = self.services.memory.usable_bytes();
-        let goal_bytes = budget_bytes - PAGE_OUT_BYTES.min(budget_bytes / 4);
-        let unwritten_bytes = (budget_bytes / 4).clamp(PAGE_OUT_BYTES / 4, PAGE_OUT_BYTES);
-        let ids = self.queue_ids();
-        for consumed in [false, true] {
-            for &id in &ids {
-                let before = self.services.memory.resident_bytes;
-                if before <= goal_bytes {
-                    return;
-                }
-                // Messages are offered once before they can expire, which takes them in memory.
-                self.advance(id);
-                let Some((queue, mut cx)) = self.open(id) else { continue };
-                if queue.is_consumed(&cx) == consumed
-                    && cx.journal.unwritten_bytes() < unwritten_bytes
-                {
-                    queue.page_out(&mut cx);
-                }
-                if self.services.memory.resident_bytes < before {
-                    // Whatever it was about to do now needs a read.
-                    self.touch(id);
-                }
-            }
-        }
-    }
-
-    /// In the same order on every run, which a simulation needs.
-    fn queue_ids(&self) -> Vec<QueueId> {
-        let mut ids: Vec<_> = self.queues.keys().copied().collect();
-        ids.sort_unstable();
-        ids
     }
 }

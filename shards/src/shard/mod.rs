@@ -11,8 +11,10 @@
 
 mod detours;
 mod disk;
+mod disk_alarm;
 mod hosting;
 mod journal;
+mod memory;
 mod outbound;
 mod relocation;
 mod reports;
@@ -27,6 +29,7 @@ use slab::Slab;
 
 use self::detours::Detours;
 use self::disk::Waiter;
+pub(crate) use self::disk_alarm::DiskAlarm;
 use self::hosting::Hosted;
 pub(crate) use self::journal::Journal;
 use self::outbound::Outbound;
@@ -72,12 +75,11 @@ pub(crate) enum Packet {
     Obeyed,
 }
 
-/// The little that all shards share. None of it is written while messages flow.
+/// The little that all shards share. None of it is written for a message, or for a batch.
 #[derive(Debug)]
 pub(crate) struct Common {
     pub doorbells: Vec<Doorbell>,
-    /// How many logs are short of disk space.
-    pub disk_alarms: AtomicUsize,
+    pub disk_alarm: DiskAlarm,
     /// How many shards have yet to finish their part of a stop.
     pub running: AtomicUsize,
     /// Whether a queue is moving between shards.
@@ -101,7 +103,7 @@ pub struct Shard {
     journals: Vec<Journal>,
     /// What may be sent once the logs have committed, oldest first.
     waiters: VecDeque<Waiter>,
-    disk_alarms: usize,
+    disk_share: disk_alarm::Share,
     queues: HashMap<QueueId, Box<Hosted>>,
     /// Queues that have changed since they last advanced.
     dirty: VecDeque<QueueId>,
@@ -142,7 +144,7 @@ impl Shard {
             tickets: Slab::new(),
             journals,
             waiters: VecDeque::new(),
-            disk_alarms: 0,
+            disk_share: disk_alarm::Share::default(),
             queues: HashMap::default(),
             dirty: VecDeque::new(),
             timers: BTreeSet::new(),
@@ -311,6 +313,7 @@ impl Shard {
 
     pub fn end_turn(&mut self) {
         self.relieve_memory();
+        self.limit_seen_ids();
         self.services.mesh.flush();
     }
 
@@ -340,12 +343,6 @@ impl Shard {
     /// While it is frugal, its queues have a quarter of their memory budget.
     pub fn set_frugal(&mut self, is_frugal: bool) {
         self.services.memory.is_frugal = is_frugal;
-    }
-
-    /// Whether publishers must wait for disk space.
-    #[inline]
-    pub fn is_disk_nearly_full(&self) -> bool {
-        self.common.disk_alarms.load(Ordering::Relaxed) > 0
     }
 
     /// From here on, clients that leave cost their messages no delivery and their queues no life.

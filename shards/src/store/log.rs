@@ -19,7 +19,7 @@ use super::read::{Reads, Request};
 use super::upkeep::{IDLE_MS, Upkeep};
 use super::{
     BLOCK_BYTES, Disk, Done, Job, LaneId, LogOptions, Outcome, Place, Position, RecoveredLane,
-    StoreError, Survey, Tally,
+    Shortage, StoreError, Survey, Tally,
 };
 use crate::counters::LogFigures;
 use crate::ids::QueueId;
@@ -193,10 +193,27 @@ impl Log {
         LogFigures { file_bytes, syncs: progress.syncs, sync_ns: progress.sync_ns }
     }
 
-    /// Whether publishers should be blocked. It clears by itself.
-    #[inline]
+    /// It clears by itself.
     pub fn is_nearly_full(&self) -> bool {
-        self.upkeep.is_low_on_space || self.journal.stall.is_some()
+        self.shortage(u64::MAX) > Shortage::None
+    }
+
+    /// The disk's free space, if it has been measured since the last call.
+    #[inline]
+    pub fn take_free_bytes(&mut self) -> Option<u64> {
+        self.upkeep.free_bytes.take()
+    }
+
+    /// `free_bytes` is what the disk will have left once it has caught up.
+    #[inline]
+    pub fn shortage(&self, free_bytes: u64) -> Shortage {
+        if self.journal.stall.is_some() || free_bytes < self.options.reserve_bytes / 2 {
+            Shortage::Dire
+        } else if self.upkeep.is_low_on_space || free_bytes < self.options.reserve_bytes {
+            Shortage::InReserve
+        } else {
+            Shortage::None
+        }
     }
 
     /// Fails with what a write is waiting for, such as room on the disk, if one is.

@@ -33,7 +33,9 @@ pub use log::Log;
 pub use recovery::Survey;
 pub use repair::{Damage, Lost, Progress, Report, check, repair};
 pub use transfer::{merge_lane, move_queue};
-pub use types::{LaneId, LogOptions, Outcome, Place, Position, RecoveredLane, Run, Stored, Tally};
+pub use types::{
+    LaneId, LogOptions, Outcome, Place, Position, RecoveredLane, Run, Shortage, Stored, Tally,
+};
 pub use workers::Workers;
 
 /// The version of everything in a data folder.

@@ -127,3 +127,15 @@ impl Default for LogOptions {
         Self { segment_bytes: 64 << 20, segment_places: 125_000, reserve_bytes: 512 << 20 }
     }
 }
+
+/// How short of space the disk is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shortage {
+    #[default]
+    None,
+    /// Publishers must begin no further message.
+    InReserve,
+    /// Half of the reserve is gone, so they must stop wherever they are. A log that fills the disk
+    /// cannot record acknowledgements, and so never frees any of it.
+    Dire,
+}

@@ -58,7 +58,9 @@ impl Protocol for Amqp091 {
     fn tick(&mut self, scope: &mut Scope) {
         if !scope.shard.is_disk_nearly_full() {
             scope.peer.announce_blocked(false);
-        } else if scope.peer.flying_bytes > 0 && scope.peer.input == Input::Frames {
+        } else if (scope.peer.flying_bytes > 0 || scope.peer.is_blocked)
+            && scope.peer.input == Input::Frames
+        {
             // What it has published may wait for space, and then no further publish is read.
             scope.peer.announce_blocked(true);
         }

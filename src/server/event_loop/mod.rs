@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::{io, process, thread};
+use std::{io, mem, process, thread};
 
 use foldhash::HashMap;
 use futures_lite::StreamExt;
@@ -64,9 +64,14 @@ const TURN_CLOSES: usize = 8;
 /// The listener's slot among those that can be woken.
 const ACCEPTOR: usize = usize::MAX;
 
-/// The longest sleep. It drives the engine's upkeep, and it bounds a stall: glommio can park
-/// with a runnable task if its preempt timer fires just before that task runs.
+/// The longest sleep. It drives the engine's upkeep, and ends waits that nothing else would.
 const TICK: Duration = Duration::from_millis(10);
+/// The longest sleep of a shard that has had no work for [`RESTED`].
+const IDLE_TICK: Duration = Duration::from_millis(100);
+const RESTED: Duration = Duration::from_secs(1);
+/// glommio can park with a runnable task if its preempt timer fires just before that task runs.
+/// The shard's one task yields by itself, so the timer need never fire. The ticks bound such a stall.
+const NEVER_PREEMPT: Duration = Duration::from_hours(24);
 /// glommio polls I/O only when no task can run, so a busy shard sleeps for a moment between turns.
 const BREATHER: Duration = Duration::from_nanos(300);
 /// A breather costs several system calls, so a busy shard takes turns for this long first.
@@ -92,7 +97,7 @@ pub fn executor(core: usize) -> io::Result<LocalExecutor> {
     ask_for_slices(Slices::Short);
     // Files are not read through glommio, so it needs next to no buffers.
     let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0);
-    Ok(builder.make()?)
+    Ok(builder.preempt_timer(NEVER_PREEMPT).make()?)
 }
 
 pub struct EventLoop {
@@ -129,6 +134,7 @@ pub struct EventLoop {
     /// When this turn began, and whether it has done more than poll.
     now: Instant,
     has_worked: bool,
+    worked_at: Instant,
     poll_for_sync_until: Instant,
     next_sweep: Instant,
     meter: Meter,
@@ -175,22 +181,28 @@ impl EventLoop {
             buffer: vec![0; READ_BYTES].into(),
             now: Instant::now(),
             has_worked: false,
+            worked_at: Instant::now(),
             poll_for_sync_until: Instant::now(),
             next_sweep: Instant::now(),
             meter: Meter::new(),
         };
         let (mut tick, mut breather) = (Timer::new(TICK), Timer::new(BREATHER));
+        let mut tick_period = TICK;
         poll_fn(|cx| {
             let began = Instant::now();
             while this.turn(cx) - began < STINT && this.idle_time().is_zero() {}
             if this.has_stopped() {
                 return Poll::Ready(());
             }
+            let period = if began - this.worked_at < RESTED { TICK } else { IDLE_TICK };
+            if mem::replace(&mut tick_period, period) > period {
+                tick.reset(period);
+            }
             while Pin::new(&mut tick).poll(cx).is_ready() {
-                tick.reset(TICK);
+                tick.reset(period);
             }
             let idle = this.idle_time();
-            if idle < TICK {
+            if idle < period {
                 breather.reset(idle.max(BREATHER));
                 if Pin::new(&mut breather).poll(cx).is_ready() {
                     cx.waker().wake_by_ref();
@@ -213,6 +225,7 @@ impl EventLoop {
         while let Some((log, done)) = self.workers.poll() {
             self.shard.complete(log, done);
         }
+        self.shard.set_flying_bytes(self.scales.flying_bytes);
         self.shard.poll_logs().unwrap_or_else(|error| fatal(&error));
         (self.now, self.has_worked) = (began, self.shard.idle_ms() == 0);
         while let Ok(control) = self.inbox.try_recv() {
@@ -238,6 +251,9 @@ impl EventLoop {
         }
         self.hand_over();
         self.has_worked |= self.to_close.drain(..self.to_close.len().min(TURN_CLOSES)).count() > 0;
+        if self.has_worked {
+            self.worked_at = began;
+        }
         let only_polls = !self.has_worked && self.idle_time().is_zero();
         if only_polls {
             // The client, or the thread that syncs, may be waiting for this very core.

@@ -73,13 +73,6 @@ fn a_stop_is_announced() {
     broker.expect_clean_exit();
 }
 
-fn nested_lists(depth: usize) -> Vec<u8> {
-    let head = |level: usize| {
-        [&[0xd0][..], &(9 * (depth - level) as u32 - 4).to_be_bytes(), &[0, 0, 0, 1]].concat()
-    };
-    (0..depth).flat_map(head).chain([0x40]).collect()
-}
-
 #[test]
 fn a_bad_frame_closes_its_connection() {
     let broker = Broker::start();

@@ -189,3 +189,10 @@ impl Raw {
         assert_eq!(self.read(8), header);
     }
 }
+
+pub fn nested_lists(depth: usize) -> Vec<u8> {
+    let head = |level: usize| {
+        [&[0xd0][..], &(9 * (depth - level) as u32 - 4).to_be_bytes(), &[0, 0, 0, 1]].concat()
+    };
+    (0..depth).flat_map(head).chain([0x40]).collect()
+}

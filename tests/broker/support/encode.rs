@@ -192,3 +192,14 @@ pub fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
 pub fn string(text: &str) -> AMQPValue {
     AMQPValue::LongString(text.into())
 }
+
+/// A queue.declare whose arguments are these bytes.
+pub fn declare_with(queue: &str, arguments: &[u8]) -> Vec<u8> {
+    let payload = method_payload(durable_queue(queue));
+    frame(METHOD, 1, &[&payload[..payload.len() - 4], arguments].concat())
+}
+
+pub fn nested_tables(depth: usize) -> Vec<u8> {
+    let head = |level: usize| [&(7 * (depth - level) as u32).to_be_bytes()[..], b"\x01kF"].concat();
+    (0..depth).flat_map(head).chain([0; 4]).collect()
+}

@@ -15,12 +15,13 @@ use crate::support::*;
 
 const SHORT: &str = "short of memory";
 
-const OFFENCES: [fn(&Broker); 6] = [
+const OFFENCES: [fn(&Broker); 7] = [
     transactions_that_never_commit,
     half_sent_messages_on_every_channel,
     half_sent_transfers,
     half_sent_logins,
     swelling_tables,
+    deep_tables,
     large_http_requests,
 ];
 
@@ -154,8 +155,7 @@ fn swelling_tables(broker: &Broker) {
     let arguments = sized(&[&b"\x01aA"[..], &sized(&[b'V'; 120_000])].concat());
     let mut wire = Wire::open(broker);
     let refusal = (0..100).find_map(|number| {
-        let plain = method_payload(durable_queue(&format!("swollen {number}")));
-        wire.write(&frame(METHOD, 1, &[&plain[..plain.len() - 4], &arguments].concat()));
+        wire.write(&declare_with(&format!("swollen {number}"), &arguments));
         wire.next().find::<channel::Close>()
     });
     let channel::Close { reply_code, reply_text, .. } = refusal.unwrap();
@@ -173,6 +173,20 @@ fn swelling_tables(broker: &Broker) {
         &[b"\x00\x53\x72\xd1", &sized(&map)[..], &raw::data_section(b"")].concat(),
     );
     raw.expect(raw::DETACH).assert_says("more than 65536");
+}
+
+fn deep_tables(broker: &Broker) {
+    let declare = declare_with("deep", &nested_tables(15_000));
+    let properties = [&b"\0\x53\x73"[..], &raw::nested_lists(10_000)].concat();
+    for _ in 0..50 {
+        let mut wire = Wire::open(broker);
+        wire.write(&declare);
+        assert!(wire.expect_close().reply_text.as_str().contains("nest"));
+        let mut raw = Raw::session(broker);
+        raw.sender(0, "/topic");
+        raw.transfer(0, 0, vec![], &properties);
+        raw.expect(raw::DETACH).assert_says("nest more than");
+    }
 }
 
 fn large_http_requests(broker: &Broker) {

@@ -3,6 +3,7 @@
 //! With `--nocapture`, each trial prints the broker's peak of resident memory.
 
 mod cap;
+mod disk;
 mod memory;
 mod sockets;
 mod time;
@@ -24,6 +25,22 @@ fn trial(offence: impl FnOnce(&Broker) + Send) {
 }
 
 fn trial_with(adjust: impl FnOnce(&mut Command), offence: impl FnOnce(&Broker) + Send) {
+    under_the_cap(adjust, |broker| {
+        let mut bystanders = bystanders(broker);
+        bystanders();
+        thread::scope(|scope| {
+            let offender = scope.spawn(|| offence(broker));
+            while !offender.is_finished() {
+                bystanders();
+                thread::sleep(Duration::from_millis(50));
+            }
+        });
+        bystanders();
+    });
+}
+
+/// For trials in which everybody has to wait.
+fn under_the_cap(adjust: impl FnOnce(&mut Command), trial: impl FnOnce(&Broker)) {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let cap = Cap::new();
     let broker = Broker::custom(|command, _| {
@@ -31,16 +48,7 @@ fn trial_with(adjust: impl FnOnce(&mut Command), offence: impl FnOnce(&Broker) +
         cap.impose(command)
     });
     assert_eq!(Http::guest(&broker).get("/api/nodes")[0]["mem_limit"], CAP_BYTES / 4);
-    let mut bystanders = bystanders(&broker);
-    bystanders();
-    thread::scope(|scope| {
-        let offender = scope.spawn(|| offence(&broker));
-        while !offender.is_finished() {
-            bystanders();
-            thread::sleep(Duration::from_millis(50));
-        }
-    });
-    bystanders();
+    trial(&broker);
     Wire::open(&broker).close();
     let (peak_bytes, name) = (peak_bytes(&broker), thread::current().name().unwrap().to_owned());
     println!("{name}: a peak of {} MiB, {cap}", peak_bytes >> 20);

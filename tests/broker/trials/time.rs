@@ -5,7 +5,7 @@ use std::{env, fs, thread};
 
 use amq_protocol::protocol::{basic, queue};
 
-use super::{bystanders, meanwhile, trial_with};
+use super::{bystanders, meanwhile, trial_with, under_the_cap};
 use crate::support::encode::*;
 use crate::support::*;
 
@@ -53,8 +53,11 @@ fn a_clock_that_jumps_neither_hastens_nor_delays_anything() {
 /// `LEVERET_PAUSE_SECONDS` sets how long.
 #[test]
 fn a_pause_counts_against_no_client() {
+    under_the_cap(|_| (), pause);
+}
+
+fn pause(broker: &Broker) {
     let seconds = env::var("LEVERET_PAUSE_SECONDS").map_or(5, |count| count.parse().unwrap());
-    let broker = &Broker::start();
     let mut bystanders = bystanders(broker);
     let mut wire = Wire::tuned(broker, 131_072, 2);
     let mut beating = Wire::tuned(broker, 131_072, 2);

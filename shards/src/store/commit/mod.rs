@@ -16,7 +16,7 @@ use super::format::SegmentId;
 use super::format::checkpoint::Address;
 use super::format::index::Postings;
 use super::format::record::{Change, Location};
-use super::{LaneId, Place, StoreError, Tally};
+use super::{BLOCK_BYTES, LaneId, Place, StoreError, Tally};
 use crate::message::Message;
 
 /// This much is written even though nobody waits for it.
@@ -58,8 +58,9 @@ pub struct Journal {
     now_ms: u64,
     /// When records were last cut into a batch.
     busy_ms: u64,
-    /// When free space was last measured: `logged_bytes` and the time.
-    measured: (u64, u64),
+    /// What jobs were given to write since free space was last measured, and when that was.
+    unmeasured_bytes: u64,
+    measured_ms: u64,
 }
 
 /// Positions to reach.
@@ -90,7 +91,8 @@ impl Journal {
             waits_for_tick: false,
             now_ms: 0,
             busy_ms: 0,
-            measured: (0, 0),
+            unmeasured_bytes: 0,
+            measured_ms: 0,
         }
     }
 
@@ -275,10 +277,12 @@ impl Journal {
             fits
         };
         let count = self.steps.iter().take_while(fits).count();
-        let measures_space = self.logged_bytes >= self.measured.0 + MEASURE_EVERY_BYTES
-            || self.now_ms >= self.measured.1 + MEASURE_EVERY_MS;
+        // A step takes at least a block.
+        self.unmeasured_bytes += bytes + count as u64 * BLOCK_BYTES;
+        let measures_space = self.unmeasured_bytes >= MEASURE_EVERY_BYTES
+            || self.now_ms >= self.measured_ms + MEASURE_EVERY_MS;
         if measures_space {
-            self.measured = (self.logged_bytes, self.now_ms);
+            (self.unmeasured_bytes, self.measured_ms) = (0, self.now_ms);
         }
         Some(CommitJob {
             writer: self.writer.take()?,

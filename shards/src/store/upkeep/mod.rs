@@ -44,6 +44,8 @@ pub struct Upkeep {
     retired: Vec<Retired>,
     spares: Vec<SegmentId>,
     pub is_low_on_space: bool,
+    /// Until the shard has heard of it.
+    pub free_bytes: Option<u64>,
     measured_ms: u64,
 }
 
@@ -82,6 +84,7 @@ impl Upkeep {
             retired: dead.iter().map(|&id| Retired { id, bytes: 0, read_serial: 0 }).collect(),
             spares: Vec::new(),
             is_low_on_space: false,
+            free_bytes: None,
             measured_ms: 0,
         }
     }
@@ -95,7 +98,7 @@ impl Upkeep {
         let reserve = self.options.reserve_bytes;
         let limit =
             if self.is_low_on_space { reserve.saturating_add(reserve / 4) } else { reserve };
-        self.is_low_on_space = free_bytes < limit;
+        (self.is_low_on_space, self.free_bytes) = (free_bytes < limit, Some(free_bytes));
     }
 
     pub fn take_spare(&mut self) -> Option<SegmentId> {
