@@ -280,3 +280,29 @@ fn a_publisher_of_transient_messages_waits_for_the_disk_that_they_are_paged_out_
     let methods = scene.call(durable_queue("q"));
     assert_eq!(queue::DeclareOk::find(&methods[0]).unwrap().message_count, 200);
 }
+
+#[test]
+fn a_requeued_message_that_is_paged_out_behind_another_still_expires_in_time() {
+    let mut scene = Scene::with_queue(table([]));
+    let publish = |scene: &mut Scene, properties: &[u8], body: &[u8]| {
+        let message = encode::message(1, encode::to_queue("q"), properties, body);
+        scene.0.sockets[0].to_broker.extend(message);
+        (0..10).for_each(|_| drop(scene.rest()));
+    };
+    let hold = || basic::Get { no_ack: false, ..encode::get("q") };
+    scene.call(hold());
+    publish(&mut scene, b"\x01\x00\x06100000", b"expires");
+    scene.call(hold());
+    publish(&mut scene, encode::NO_PROPERTIES, &[0; 100_000]);
+    scene.call(basic::Nack { delivery_tag: 2, multiple: true, requeue: true });
+    scene.pass_seconds(2);
+    assert!(scene.0.shards[0].resident_bytes() > 100_000);
+    scene.0.shards[0].set_frugal(true);
+    scene.pass_seconds(1);
+    assert!(scene.0.shards[0].resident_bytes() < 1000);
+    for count in [3, 2] {
+        let answers = scene.call(encode::passive_queue("q"));
+        assert_eq!(queue::DeclareOk::find(&answers[0]).unwrap().message_count, count);
+        scene.pass_seconds(100);
+    }
+}

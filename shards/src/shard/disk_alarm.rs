@@ -93,6 +93,8 @@ impl Shard {
             return;
         }
         (share.shortage, share.held_until_ms) = (new, self.services.now_ms + HOLD_MS);
+        // Transient traffic measures nothing, and someone may have made room since.
+        self.journals.iter_mut().for_each(|it| it.log().measure_soon());
         let count = |sum, level| replace(sum, (old >= level).into(), (new >= level).into());
         count(&alarm.dire_shards, Shortage::Dire);
         match count(&alarm.short_shards, Shortage::InReserve) {

@@ -256,6 +256,7 @@ impl Shard {
             Order::Adopt(cargo) => {
                 let Cargo { hosted, transfer, resident_bytes, log } = *cargo;
                 self.services.memory.resident_bytes += resident_bytes;
+                self.services.memory.uncounted_ids += hosted.queue.seen_ids();
                 self.transfers.extend(transfer.map(|it| (hosted.definition.address.id, it)));
                 self.adopt(hosted, log);
             }

@@ -204,6 +204,10 @@ impl Log {
         self.upkeep.free_bytes.take()
     }
 
+    pub fn measure_soon(&mut self) {
+        self.upkeep.wants_measure = true;
+    }
+
     /// `free_bytes` is what the disk will have left once it has caught up.
     #[inline]
     pub fn shortage(&self, free_bytes: u64) -> Shortage {

@@ -66,8 +66,8 @@ const ACCEPTOR: usize = usize::MAX;
 
 /// The longest sleep. It drives the engine's upkeep, and ends waits that nothing else would.
 const TICK: Duration = Duration::from_millis(10);
-/// The longest sleep of a shard that has had no work for [`RESTED`].
-const IDLE_TICK: Duration = Duration::from_millis(100);
+/// The longest sleep of a shard that has had no work for [`RESTED`]. Every second one is a sweep.
+const IDLE_TICK: Duration = connection::TICK.checked_div(2).unwrap();
 const RESTED: Duration = Duration::from_secs(1);
 /// glommio can park with a runnable task if its preempt timer fires just before that task runs.
 /// The shard's one task yields by itself, so the timer need never fire. The ticks bound such a stall.
@@ -203,9 +203,12 @@ impl EventLoop {
             }
             let idle = this.idle_time();
             if idle < period {
-                breather.reset(idle.max(BREATHER));
-                if Pin::new(&mut breather).poll(cx).is_ready() {
-                    cx.waker().wake_by_ref();
+                // With a slow clock, a breather can be over before it has begun.
+                let mut sleep = idle.max(BREATHER);
+                breather.reset(sleep);
+                while Pin::new(&mut breather).poll(cx).is_ready() {
+                    sleep *= 2;
+                    breather.reset(sleep);
                 }
             }
             Poll::Pending

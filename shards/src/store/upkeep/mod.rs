@@ -46,6 +46,7 @@ pub struct Upkeep {
     pub is_low_on_space: bool,
     /// Until the shard has heard of it.
     pub free_bytes: Option<u64>,
+    pub wants_measure: bool,
     measured_ms: u64,
 }
 
@@ -85,6 +86,7 @@ impl Upkeep {
             spares: Vec::new(),
             is_low_on_space: false,
             free_bytes: None,
+            wants_measure: false,
             measured_ms: 0,
         }
     }
@@ -154,7 +156,8 @@ impl Upkeep {
                 .push(file.id);
         }
         doomed.extend(self.spares.drain(spare_limit.min(self.spares.len())..));
-        let must_measure = self.is_low_on_space && now_ms >= self.measured_ms + RETRY_MS;
+        let must_measure =
+            (self.is_low_on_space || self.wants_measure) && now_ms >= self.measured_ms + RETRY_MS;
         (must_measure || !doomed.is_empty()).then_some(UpkeepJob::Remove(doomed))
     }
 
@@ -216,7 +219,7 @@ impl Upkeep {
     ) -> Result<(), StoreError> {
         (self.is_busy, self.is_compacting, self.is_due) = (false, false, true);
         self.note_space(space);
-        self.measured_ms = catalog.now_ms;
+        (self.measured_ms, self.wants_measure) = (catalog.now_ms, false);
         match result {
             Ok(Found::Nothing) => {
                 if let UpkeepJob::Checkpoint(_) = job {
