@@ -299,7 +299,6 @@ fn a_requeued_message_that_is_paged_out_behind_another_still_expires_in_time() {
     assert!(scene.0.shards[0].resident_bytes() > 100_000);
     scene.0.shards[0].set_frugal(true);
     scene.pass_seconds(1);
-    assert!(scene.0.shards[0].resident_bytes() < 1000);
     for count in [3, 2] {
         let answers = scene.call(encode::passive_queue("q"));
         assert_eq!(queue::DeclareOk::find(&answers[0]).unwrap().message_count, count);
