@@ -83,11 +83,6 @@ pub fn prepare(shards: usize) -> Result<(), HostError> {
     check_io_uring()
 }
 
-pub fn forgo_huge_pages() {
-    // SAFETY: it takes no pointer. If it fails, the broker only uses more memory.
-    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) };
-}
-
 /// Returns the limit in bytes, if it is enough for `shards` executors.
 pub fn raise_memlock(shards: usize) -> Result<u64, HostError> {
     let limit_bytes = Resource::MEMLOCK.get_hard().map_err(HostError::Limits)?;

@@ -66,9 +66,6 @@ fn serve(settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
             settings.seats.connections
         );
     }
-    if !settings.memory.affords_huge_pages() {
-        host::forgo_huge_pages();
-    }
     let tls = settings.transport.tls.as_ref().map(Tls::load).transpose()?;
     let listeners = listen::bind_all(&settings.transport, tls.as_ref(), settings.memory, shards)?;
     let mut settings = settings.clone();

@@ -3,6 +3,7 @@
 mod acceptor;
 mod event_loop;
 mod greeter;
+mod huge_pages;
 mod placement;
 mod pressure;
 mod promptness;
@@ -30,6 +31,7 @@ use leveret_shards::topology::Topology;
 pub use self::event_loop::protocol_for;
 use self::event_loop::{Control, EventLoop};
 use self::greeter::Greeters;
+use self::huge_pages::HugePages;
 use self::placement::Loads;
 use self::pressure::Pressure;
 pub use self::remote::{Remote, Session, Stopping, Visit};
@@ -80,6 +82,7 @@ struct Shared {
     limits: Limits,
     move_connections: bool,
     busy_poll: bool,
+    huge_pages: HugePages,
     loads: Loads,
     pressure: Pressure,
     seats: Seats,
@@ -120,6 +123,7 @@ pub struct Server {
 impl Server {
     /// Opens the data and starts the shards. Returns once all of them serve the AMQP `listeners`.
     pub fn start(settings: &Settings, listeners: Vec<Listener>) -> Result<Self, ServerError> {
+        let huge_pages = HugePages::hold_back(settings.memory);
         let (direct, greeted): (Vec<_>, Vec<_>) =
             listeners.into_iter().partition(Listener::is_direct);
         let mut sockets = direct.into_iter().flat_map(|listener| listener.sockets);
@@ -145,6 +149,7 @@ impl Server {
             limits: limits(settings, access),
             move_connections: settings.move_connections,
             busy_poll: settings.busy_poll,
+            huge_pages,
             loads: Loads::new(listeners.len()),
             pressure: Pressure::new(
                 settings.memory,

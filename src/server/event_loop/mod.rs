@@ -290,6 +290,7 @@ impl EventLoop {
     fn hand_over(&mut self) {
         self.shard.end_turn();
         while let Some((log, job)) = self.shard.poll_job() {
+            self.shared.huge_pages.note_traffic();
             self.workers.submit(log, job);
         }
     }

@@ -107,6 +107,9 @@ impl EventLoop {
             };
             let bytes = socket.read(&mut self.buffer, most_bytes, self.now, &mut self.shard);
             let is_lively = bytes > 0 && socket.is_lively(self.now);
+            if socket.client.connection.published() > 0 {
+                self.shared.huge_pages.note_traffic();
+            }
             if is_lively {
                 self.lively = Some((slot, self.now));
             }
