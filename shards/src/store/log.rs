@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::catalog::{Catalog, Segment};
-use super::commit::{Journal, Writer};
+use super::commit::{Commits, Writer};
 use super::files::Folder;
 use super::format::SegmentId;
 use super::format::checkpoint::{self, Address};
@@ -29,7 +29,7 @@ use crate::message::Message;
 pub struct Log {
     pub(super) folder: Folder,
     pub(super) catalog: Catalog,
-    pub(super) journal: Journal,
+    pub(super) commits: Commits,
     options: LogOptions,
     reads: Reads,
     upkeep: Upkeep,
@@ -69,18 +69,18 @@ impl Log {
         let segment = catalog.take_segment_id();
         let opening = checkpoint::encode(&catalog, position, Some(Address { segment, offset: 0 }));
         let mut upkeep = Upkeep::new(options, segment, opening.len() as u64, &dead);
-        let mut journal =
-            Journal::new(Writer::new(position, segment, opening, options.segment_bytes));
+        let mut commits =
+            Commits::new(Writer::new(position, segment, opening, options.segment_bytes));
         // Delivering writes nothing, so the disk must know beforehand that a run began.
         if may_hold_messages {
-            journal.begin(&folder)?;
+            commits.begin(&folder)?;
         }
         upkeep.note_space(folder.space());
         let lanes = catalog.recovered();
         let log = Self {
             folder,
             catalog,
-            journal,
+            commits,
             options,
             reads: Reads::default(),
             upkeep,
@@ -98,7 +98,7 @@ impl Log {
         if places.is_empty() {
             return;
         }
-        let location = self.journal.append(message, places);
+        let location = self.commits.append(message, places);
         let body_bytes = message.body().len() as u64;
         for place in places {
             self.catalog.append(place, location, body_bytes);
@@ -116,7 +116,7 @@ impl Log {
             "settled {removed:?} at {keys:?} of {lane:?}, which held {held:?}"
         );
         if held.is_some() {
-            self.journal.settle(lane, keys, removed);
+            self.commits.settle(lane, keys, removed);
         }
     }
 
@@ -152,7 +152,7 @@ impl Log {
 
     pub(super) fn change(&mut self, change: &Change) {
         self.catalog.apply(change);
-        self.journal.change(change);
+        self.commits.change(change);
     }
 
     /// Asks for the first unsettled messages of `keys`: about `max_bytes`, and at least one.
@@ -161,33 +161,33 @@ impl Log {
     /// read is under way, it may reflect any or none.
     pub fn read(&mut self, lane: LaneId, keys: Range<u64>, max_bytes: usize, ticket: u64) {
         let request = Request { lane, keys, max_bytes, ticket };
-        self.reads.start(request, &self.catalog, &mut self.journal);
+        self.reads.start(request, &self.catalog, &mut self.commits);
     }
 
     /// All that is logged so far and must survive is synced once [`Self::committed`] reaches this.
     #[inline]
     pub fn request_commit(&mut self) -> Position {
-        Position(self.journal.request_commit())
+        Position(self.commits.request_commit())
     }
 
     /// Makes the next [`Self::request_commit`] cover what need not survive too.
     pub fn widen_commit(&mut self) {
-        self.journal.widen_commit();
+        self.commits.widen_commit();
     }
 
     #[inline]
     pub fn committed(&self) -> Position {
-        Position(self.journal.progress.synced)
+        Position(self.commits.progress.synced)
     }
 
     /// Up to 256 KiB may wait for a tick, so a limit on this should be well above that.
     #[inline]
     pub fn unwritten_bytes(&self) -> usize {
-        self.journal.unwritten_bytes() as usize
+        self.commits.unwritten_bytes() as usize
     }
 
     pub fn figures(&self) -> LogFigures {
-        let progress = &self.journal.progress;
+        let progress = &self.commits.progress;
         let sealed = self.catalog.segments.values().filter_map(|segment| segment.size_bytes);
         let file_bytes = progress.file_bytes + sealed.sum::<u64>();
         LogFigures { file_bytes, syncs: progress.syncs, sync_ns: progress.sync_ns }
@@ -211,7 +211,7 @@ impl Log {
     /// `free_bytes` is what the disk will have left once it has caught up.
     #[inline]
     pub fn shortage(&self, free_bytes: u64) -> Shortage {
-        if self.journal.stall.is_some() || free_bytes < self.options.reserve_bytes / 2 {
+        if self.commits.stall.is_some() || free_bytes < self.options.reserve_bytes / 2 {
             Shortage::Dire
         } else if self.upkeep.is_low_on_space || free_bytes < self.options.reserve_bytes {
             Shortage::InReserve
@@ -222,21 +222,21 @@ impl Log {
 
     /// Fails with what a write is waiting for, such as room on the disk, if one is.
     pub fn give_up_waiting(&mut self) -> Result<(), StoreError> {
-        self.journal.stall.take().map_or(Ok(()), Err)
+        self.commits.stall.take().map_or(Ok(()), Err)
     }
 
     /// To be called about every 100 ms, with a clock that never goes back.
     pub fn tick(&mut self, now_ms: u64) {
         self.catalog.now_ms = now_ms;
-        self.journal.tick(now_ms);
-        self.reads.tick(&self.catalog, &mut self.journal);
+        self.commits.tick(now_ms);
+        self.reads.tick(&self.catalog, &mut self.commits);
         self.upkeep.tick();
         if !self.upkeep.is_compacting {
             self.catalog.sweep();
         }
-        let progress = &self.journal.progress;
-        self.should_shrink = self.journal.quiet_ms() >= IDLE_MS
-            && progress.end == self.journal.tail
+        let progress = &self.commits.progress;
+        self.should_shrink = self.commits.quiet_ms() >= IDLE_MS
+            && progress.end == self.commits.tail
             && progress.file_bytes > (self.options.segment_bytes / 64).max(2 * BLOCK_BYTES);
     }
 
@@ -246,7 +246,7 @@ impl Log {
         if self.has_failed {
             return None;
         }
-        let is_full = self.journal.segment_bytes() >= self.options.segment_bytes
+        let is_full = self.commits.segment_bytes() >= self.options.segment_bytes
             || self.catalog.active_places >= self.options.segment_places;
         if is_full || self.should_shrink {
             let spare = is_full.then(|| self.upkeep.take_spare()).flatten();
@@ -256,13 +256,13 @@ impl Log {
         // Upkeep goes first, because a checkpoint may ask for a commit.
         let task = if self.upkeep.is_due
             && let Some(job) =
-                self.upkeep.poll_job(&mut self.catalog, &mut self.journal, &self.reads)
+                self.upkeep.poll_job(&mut self.catalog, &mut self.commits, &self.reads)
         {
             Task::Upkeep(job)
-        } else if let Some(job) = self.journal.poll_job() {
+        } else if let Some(job) = self.commits.poll_job() {
             Task::Commit(job)
         } else {
-            Task::Read(self.reads.poll_job(self.journal.progress.written)?)
+            Task::Read(self.reads.poll_job(self.commits.progress.written)?)
         };
         self.jobs_out += 1;
         Some(Job { folder: self.folder.clone(), task })
@@ -270,10 +270,10 @@ impl Log {
 
     #[cold]
     fn seal(&mut self, next: Option<SegmentId>, spare: Option<SegmentId>) {
-        self.journal.cut_and_sync();
-        let Address { segment, offset } = self.journal.tail;
+        self.commits.cut_and_sync();
+        let Address { segment, offset } = self.commits.tail;
         let postings = self.catalog.seal(segment, Segment::new(offset));
-        self.journal.seal(postings, next, spare);
+        self.commits.seal(postings, next, spare);
         (self.should_shrink, self.upkeep.is_due) = (false, true);
     }
 
@@ -283,12 +283,12 @@ impl Log {
             Finished::Commit(done) => {
                 done.sealed.iter().for_each(|&(id, size)| self.catalog.note_sealed(id, size));
                 self.upkeep.note_space(done.space);
-                let result = self.journal.complete(done);
-                self.upkeep.note_commit(self.journal.progress.synced);
+                let result = self.commits.complete(done);
+                self.upkeep.note_commit(self.commits.progress.synced);
                 result
             }
             Finished::Read(done) => {
-                self.outcomes.extend(self.reads.complete(done, &self.catalog, &mut self.journal));
+                self.outcomes.extend(self.reads.complete(done, &self.catalog, &mut self.commits));
                 Ok(())
             }
             Finished::Upkeep(done) => self.upkeep.complete(done, &mut self.catalog, &self.folder),
@@ -313,13 +313,13 @@ impl Log {
     /// Syncs everything, and leaves nothing for the next start to replay. It blocks, and the log
     /// must be idle. After an error, the next start recovers as from a crash.
     pub fn close(mut self) -> Result<(), StoreError> {
-        if self.journal.is_untouched() {
+        if self.commits.is_untouched() {
             return Ok(());
         }
         self.seal(None, None);
         self.sync_now()?;
         let dead = self.catalog.sweep_out_dead();
-        let content = checkpoint::encode(&self.catalog, self.journal.position, None);
+        let content = checkpoint::encode(&self.catalog, self.commits.position, None);
         self.folder.write_checkpoint(&content)?;
         self.upkeep.leftovers().chain(dead).try_for_each(|id| self.folder.remove_segment(id))
     }
@@ -341,13 +341,13 @@ impl Log {
         if self.has_failed {
             return Err(StoreError::Stopped { path: self.folder.dir.to_path_buf() });
         }
-        self.journal.cut_and_sync();
-        self.journal.waits_for_tick = false;
-        while self.journal.progress.synced < self.journal.position {
-            let job = self.journal.poll_job().expect("a sync is wanted");
+        self.commits.cut_and_sync();
+        self.commits.waits_for_tick = false;
+        while self.commits.progress.synced < self.commits.position {
+            let job = self.commits.poll_job().expect("a sync is wanted");
             let done = job.run(&self.folder);
             done.sealed.iter().for_each(|&(id, size)| self.catalog.note_sealed(id, size));
-            self.journal.complete(done).inspect_err(|_| self.has_failed = true)?;
+            self.commits.complete(done).inspect_err(|_| self.has_failed = true)?;
             self.give_up_waiting()?;
         }
         Ok(())

@@ -84,6 +84,6 @@ pub fn merge_lane(log: &mut Log, from: LaneId, to: LaneId) -> Result<(), StoreEr
 
 fn read_step(log: &Log, lane: LaneId, keys: Range<u64>) -> Result<Run, StoreError> {
     let request = Request { lane, keys, max_bytes: STEP_BYTES, ticket: 0 };
-    let (job, _) = read::plan(request, 0, &log.catalog, &log.journal);
+    let (job, _) = read::plan(request, 0, &log.catalog, &log.commits);
     job.run(&log.folder).result
 }

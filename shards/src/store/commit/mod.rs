@@ -30,7 +30,7 @@ const MEASURE_EVERY_BYTES: u64 = 1 << 20;
 const MEASURE_EVERY_MS: u64 = 1000;
 
 /// The shard's half of committing.
-pub struct Journal {
+pub struct Commits {
     open: Batch,
     /// Kept out of `open` while the next settle may extend it.
     last_settle: Option<(LaneId, Range<u64>, Tally)>,
@@ -70,7 +70,7 @@ struct Wanted {
     synced: u64,
 }
 
-impl Journal {
+impl Commits {
     pub fn new(writer: Writer) -> Self {
         let progress = writer.progress;
         Self {

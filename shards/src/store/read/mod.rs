@@ -11,7 +11,7 @@ use std::ops::Range;
 pub use job::{ReadDone, ReadJob};
 
 use super::catalog::{Catalog, Lane, overlap};
-use super::commit::Journal;
+use super::commit::Commits;
 use super::format::checkpoint::Address;
 use super::format::index::Posting;
 use super::{LaneId, Outcome};
@@ -40,20 +40,20 @@ pub struct Reads {
 }
 
 impl Reads {
-    pub fn start(&mut self, request: Request, catalog: &Catalog, journal: &mut Journal) {
-        let (job, needs_write) = plan(request, self.next_serial, catalog, journal);
+    pub fn start(&mut self, request: Request, catalog: &Catalog, commits: &mut Commits) {
+        let (job, needs_write) = plan(request, self.next_serial, catalog, commits);
         self.unfinished.insert(self.next_serial);
         self.next_serial += 1;
         if needs_write {
-            self.waiting.push_back((journal.request_write(), job));
+            self.waiting.push_back((commits.request_write(), job));
         } else {
             self.ready.push_back(job);
         }
     }
 
-    pub fn tick(&mut self, catalog: &Catalog, journal: &mut Journal) {
+    pub fn tick(&mut self, catalog: &Catalog, commits: &mut Commits) {
         for request in std::mem::take(&mut self.starved) {
-            self.start(request, catalog, journal);
+            self.start(request, catalog, commits);
         }
     }
 
@@ -72,13 +72,13 @@ impl Reads {
         &mut self,
         ReadDone { mut request, serial, result }: ReadDone,
         catalog: &Catalog,
-        journal: &mut Journal,
+        commits: &mut Commits,
     ) -> Option<Outcome> {
         self.unfinished.remove(&serial);
         match result {
             Ok(run) if run.messages.is_empty() && run.next_key < request.keys.end => {
                 request.keys.start = run.next_key;
-                self.start(request, catalog, journal);
+                self.start(request, catalog, commits);
             }
             Err(error) if error.is_shortage() => self.starved.push(request),
             result => return Some(Outcome::Read { ticket: request.ticket, result }),
@@ -92,10 +92,10 @@ pub fn plan(
     request: Request,
     serial: u64,
     catalog: &Catalog,
-    journal: &Journal,
+    commits: &Commits,
 ) -> (ReadJob, bool) {
     let lane = catalog.lane(request.lane).filter(|_| !request.keys.is_empty());
-    let mut job = ReadJob::new(request, serial, journal.tail.segment);
+    let mut job = ReadJob::new(request, serial, commits.tail.segment);
     let Some(lane) = lane else { return (job, false) };
     let mut gaps = lane.settled.gaps(job.request.keys.clone());
     job.unsettled.extend(gaps.by_ref().take(PLAN_RANGES));
@@ -111,7 +111,7 @@ pub fn plan(
         .map(|(segment, keys)| (keys.start, catalog.segments[&segment.id].size_bytes.is_some()));
     let recent = job.recent.iter().map(|posting| {
         let address = Address { segment: job.active, offset: posting.location().offset };
-        (posting.key, address < journal.progress.end)
+        (posting.key, address < commits.progress.end)
     });
     let starts = sealed.chain(recent);
     let first = |written| starts.clone().filter(|start| start.1 == written).min().map(|at| at.0);

@@ -312,7 +312,7 @@ impl Simulation {
             self.model.perform(&Operation::Settle(lane, key..key + 1), &mut log);
         }
         for _ in 0..100 {
-            if log.catalog.segments.is_empty() && log.journal.quiet_ms() > 5000 {
+            if log.catalog.segments.is_empty() && log.commits.quiet_ms() > 5000 {
                 break;
             }
             rest(&mut log, 500);

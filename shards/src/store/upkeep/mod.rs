@@ -12,7 +12,7 @@ use job::Found;
 pub use job::{UpkeepDone, UpkeepJob};
 
 use super::catalog::Catalog;
-use super::commit::Journal;
+use super::commit::Commits;
 use super::files::Folder;
 use super::format::{SegmentId, checkpoint};
 use super::read::Reads;
@@ -121,34 +121,34 @@ impl Upkeep {
     pub fn poll_job(
         &mut self,
         catalog: &mut Catalog,
-        journal: &mut Journal,
+        commits: &mut Commits,
         reads: &Reads,
     ) -> Option<UpkeepJob> {
         self.is_due = false;
         if self.is_busy {
             return None;
         }
-        let job = self.removal(catalog.now_ms, journal, reads).or_else(|| {
+        let job = self.removal(catalog.now_ms, commits, reads).or_else(|| {
             if catalog.now_ms < self.paused_until_ms {
                 return None;
             }
             catalog.sweep();
-            if self.held.is_none() && self.needs_checkpoint(catalog, journal) {
-                self.take_checkpoint(catalog, journal, reads);
+            if self.held.is_none() && self.needs_checkpoint(catalog, commits) {
+                self.take_checkpoint(catalog, commits, reads);
             }
             if self.held.is_none() {
-                return self.compaction(catalog, journal).or_else(|| self.survey(catalog));
+                return self.compaction(catalog, commits).or_else(|| self.survey(catalog));
             }
-            let (_, content) = self.held.take_if(|held| held.0 <= journal.progress.synced)?;
+            let (_, content) = self.held.take_if(|held| held.0 <= commits.progress.synced)?;
             Some(UpkeepJob::Checkpoint(content))
         });
         self.is_busy = job.is_some();
         job
     }
 
-    fn removal(&mut self, now_ms: u64, journal: &Journal, reads: &Reads) -> Option<UpkeepJob> {
-        let is_tight = self.is_low_on_space || journal.stall.is_some();
-        let spare_limit = if is_tight || journal.quiet_ms() >= IDLE_MS { 0 } else { SPARE_LIMIT };
+    fn removal(&mut self, now_ms: u64, commits: &Commits, reads: &Reads) -> Option<UpkeepJob> {
+        let is_tight = self.is_low_on_space || commits.stall.is_some();
+        let spare_limit = if is_tight || commits.quiet_ms() >= IDLE_MS { 0 } else { SPARE_LIMIT };
         let reusable = self.options.segment_bytes / 8..2 * self.options.segment_bytes;
         let mut doomed = Vec::new();
         for file in self.retired.extract_if(.., |file| file.read_serial <= reads.oldest_serial()) {
@@ -161,40 +161,40 @@ impl Upkeep {
         (must_measure || !doomed.is_empty()).then_some(UpkeepJob::Remove(doomed))
     }
 
-    fn needs_checkpoint(&self, catalog: &Catalog, journal: &Journal) -> bool {
+    fn needs_checkpoint(&self, catalog: &Catalog, commits: &Commits) -> bool {
         let worth_bytes = self.last.size_bytes * CHECKPOINT_RATIO;
-        let has_grown = journal.tail.segment != self.last.segment
-            && journal.logged_bytes - self.last.logged_bytes >= worth_bytes;
+        let has_grown = commits.tail.segment != self.last.segment
+            && commits.logged_bytes - self.last.logged_bytes >= worth_bytes;
         let dead = catalog.segments.values().filter(|segment| segment.extent_count == 0);
         let dead_bytes = dead.map(|segment| segment.seal_offset).reduce(|sum, bytes| sum + bytes);
         let is_overdue = catalog.now_ms >= self.last.taken_ms + CHECKPOINT_AFTER_MS;
         has_grown || dead_bytes.is_some_and(|bytes| bytes >= worth_bytes || is_overdue)
     }
 
-    fn take_checkpoint(&mut self, catalog: &mut Catalog, journal: &mut Journal, reads: &Reads) {
-        journal.cut_and_sync();
+    fn take_checkpoint(&mut self, catalog: &mut Catalog, commits: &mut Commits, reads: &Reads) {
+        commits.cut_and_sync();
         self.retiring.extend(catalog.take_dead().into_iter().map(|(id, segment)| {
             // A damaged segment's file may be missing, so it is never reused.
             let bytes = if segment.is_damaged { 0 } else { segment.seal_offset };
             Retired { id, bytes, read_serial: reads.next_serial }
         }));
-        let content = checkpoint::encode(catalog, journal.position, Some(journal.tail));
+        let content = checkpoint::encode(catalog, commits.position, Some(commits.tail));
         self.last = LastCheckpoint {
             size_bytes: content.len() as u64,
             taken_ms: catalog.now_ms,
-            logged_bytes: journal.logged_bytes,
-            segment: journal.tail.segment,
+            logged_bytes: commits.logged_bytes,
+            segment: commits.tail.segment,
         };
-        self.held = Some((journal.position, content));
+        self.held = Some((commits.position, content));
     }
 
-    fn compaction(&mut self, catalog: &mut Catalog, journal: &Journal) -> Option<UpkeepJob> {
+    fn compaction(&mut self, catalog: &mut Catalog, commits: &Commits) -> Option<UpkeepJob> {
         let ids = choice::to_compact(catalog, &self.options, self.is_low_on_space);
         self.is_compacting = !ids.is_empty();
         self.is_compacting.then(|| UpkeepJob::Compact {
             inputs: ids.into_iter().map(|id| catalog.view(id)).collect(),
             output: catalog.take_segment_id(),
-            during: journal.tail.segment,
+            during: commits.tail.segment,
         })
     }
 
