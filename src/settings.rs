@@ -125,7 +125,7 @@ pub struct Options {
     #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
     move_connections: bool,
 
-    /// Poll for the answers of clients that give them within microseconds, instead of sleeping
+    /// Poll for clients that answer or write within microseconds, instead of sleeping
     #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
     busy_poll: bool,
 

@@ -1,6 +1,6 @@
 //! Keeps huge pages off until there is traffic that they speed up.
 //!
-//! They make synced writes half as fast again, but nearly treble the memory of a quiet broker.
+//! They make synced writes half as fast again, but double what idle queues take.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,11 +12,12 @@ pub struct HugePages {
 
 impl HugePages {
     pub fn hold_back(memory: Memory) -> Self {
-        // An operator may have turned them off for the process already.
         // SAFETY: it takes no pointer.
-        let were_on = unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0, 0, 0, 0) } == 0;
-        set_disabled(true);
-        Self { are_held_back: (were_on && memory.affords_huge_pages()).into() }
+        let has_operator_chosen = unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0, 0, 0, 0) } != 0;
+        if !has_operator_chosen {
+            set_disabled(true);
+        }
+        Self { are_held_back: (!has_operator_chosen && memory.affords_huge_pages()).into() }
     }
 
     #[inline]

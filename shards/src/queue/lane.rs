@@ -30,8 +30,8 @@ pub(crate) struct Lane {
     returned: BTreeMap<u64, Entry>,
     /// What the memory budget has of those entries themselves.
     counted_bytes: usize,
-    /// Whether a page-out had to leave them. Counting them would only bring on the next one.
-    is_pinned: bool,
+    /// How many a page-out had to leave. Counting those would only bring on the next one.
+    pinned: usize,
     /// It never starts with a gap.
     head: Stretch,
     cursor: u64,
@@ -164,13 +164,13 @@ impl Lane {
             self.expiry.returned.insert((deadline_ms, entry.key));
         }
         self.returned.insert(entry.key, entry);
-        self.is_pinned = false;
     }
 
     /// Brings the memory budget up to date with the requeued entries.
     #[inline]
     pub fn count_returned(&mut self, cx: &mut Context) {
-        let bytes = if self.is_pinned { 0 } else { self.returned.len() * BOOKKEEPING_BYTES };
+        self.pinned = self.pinned.min(self.returned.len());
+        let bytes = (self.returned.len() - self.pinned) * BOOKKEEPING_BYTES;
         let old_bytes = mem::replace(&mut self.counted_bytes, bytes);
         cx.services.memory.resident_bytes += self.counted_bytes;
         cx.services.memory.resident_bytes -= old_bytes;
@@ -318,7 +318,9 @@ impl Lane {
             self.expiry.returned.retain(|&(_, key)| key < first);
             self.expiry.head_deadline_ms = 0;
         }
-        self.is_pinned |= key < u64::MAX;
+        if key < u64::MAX {
+            self.pinned = self.returned.len();
+        }
         self.count_returned(cx);
         for entry in returned.into_values().chain(self.head.take_all()).chain(self.tail.take_all())
         {

@@ -68,7 +68,7 @@ const ACCEPTOR: usize = usize::MAX;
 const TICK: Duration = Duration::from_millis(10);
 /// The longest sleep of a shard that has had no work for [`RESTED`]. Every second one is a sweep.
 const IDLE_TICK: Duration = connection::TICK.checked_div(2).unwrap();
-const RESTED: Duration = Duration::from_secs(1);
+const RESTED: Duration = Duration::from_millis(200);
 /// glommio can park with a runnable task if its preempt timer fires just before that task runs.
 /// The shard's one task yields by itself, so the timer need never fire. The ticks bound such a stall.
 const NEVER_PREEMPT: Duration = Duration::from_hours(24);
@@ -76,7 +76,7 @@ const NEVER_PREEMPT: Duration = Duration::from_hours(24);
 const BREATHER: Duration = Duration::from_nanos(300);
 /// A breather costs several system calls, so a busy shard takes turns for this long first.
 const STINT: Duration = Duration::from_micros(100);
-/// How long a shard polls for a sync that a prompt client waits for.
+/// How long a shard polls for a sync that a prompt client waits for. A flood's takes longer.
 const SYNC_POLL: Duration = Duration::from_micros(400);
 /// With this long between two turns, the process has stood still.
 const STANDSTILL: Duration = Duration::from_secs(2);
@@ -290,7 +290,9 @@ impl EventLoop {
     fn hand_over(&mut self) {
         self.shard.end_turn();
         while let Some((log, job)) = self.shard.poll_job() {
-            self.shared.huge_pages.note_traffic();
+            if self.shared.connections.load(Ordering::Relaxed) > 0 {
+                self.shared.huge_pages.note_traffic();
+            }
             self.workers.submit(log, job);
         }
     }

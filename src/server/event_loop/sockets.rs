@@ -118,7 +118,7 @@ impl EventLoop {
                 self.has_worked = true;
                 if socket.is_resting {
                     self.resting.push_back((self.now + REST, slot));
-                } else if socket.is_prompt() {
+                } else if socket.is_prompt() && !socket.is_flooding {
                     self.poll_for_sync_until = self.now + SYNC_POLL;
                 }
                 self.note_input(slot);

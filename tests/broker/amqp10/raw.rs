@@ -72,6 +72,7 @@ impl Raw {
     pub fn connect(broker: &Broker) -> Self {
         let socket = TcpStream::connect(broker.amqp).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self { socket, next_incoming_id: 0 }
     }

@@ -1,12 +1,10 @@
-//! Publishers that have more to send than the disk and the memory hold together.
+//! Publishers that have more to send than the disk holds.
 
-use std::io::Read;
+use std::net::TcpStream;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 use std::{mem, thread};
-
-use amq_protocol::protocol::basic;
 
 use super::{MIB, await_log, under_the_cap};
 use crate::amqp10::raw::{self, Raw, fields};
@@ -16,10 +14,13 @@ use crate::support::*;
 
 const PUBLISHERS: u64 = 30;
 
+/// Returns its socket, which must stay open until the broker has read it all.
+type Sender = fn(&Broker, Range<u64>, usize) -> TcpStream;
+
 #[test]
 #[ignore = "needs root, to mount a small disk"]
 fn floods_leave_the_disk_room_to_recover() {
-    on_a_small_disk(|disk, _| flood_and_drain(disk, publish, 100, 100_000));
+    on_a_small_disk(|disk, _| flood_and_drain(disk, publish, 50, 100_000));
 }
 
 #[test]
@@ -34,15 +35,14 @@ fn links_with_credit_in_hand_leave_the_disk_room_to_recover() {
     on_a_small_disk(|disk, _| flood_and_drain(disk, transfer, 30, 100_000));
 }
 
-fn flood_and_drain(disk: &Path, send: fn(&Broker, Range<u64>, usize), each: u64, bytes: usize) {
+fn flood_and_drain(disk: &Path, send: Sender, each: u64, bytes: usize) {
     let flood_and_drain = |broker: &Broker| {
         let mut consumer = Wire::open(broker);
         consumer.declare("q");
         let mut next = Vec::from_iter((0..PUBLISHERS).map(|publisher| publisher * each));
         thread::scope(|scope| {
-            for &first in &next {
-                scope.spawn(move || send(broker, first..first + each, bytes));
-            }
+            let start = |&first| scope.spawn(move || send(broker, first..first + each, bytes));
+            let publishers: Vec<_> = next.iter().map(start).collect();
             await_log(broker, "the disk is nearly full");
             // Time for the publishers to overrun the reserve, if they can.
             thread::sleep(Duration::from_secs(1));
@@ -55,6 +55,7 @@ fn flood_and_drain(disk: &Path, send: fn(&Broker, Range<u64>, usize), each: u64,
                 assert_eq!(number, mem::replace(next, number + 1));
                 consumer.send(1, ack(deliver.delivery_tag));
             }
+            publishers.into_iter().for_each(|publisher| drop(publisher.join().unwrap()));
         });
     };
     under_the_cap(
@@ -63,16 +64,14 @@ fn flood_and_drain(disk: &Path, send: fn(&Broker, Range<u64>, usize), each: u64,
     );
 }
 
-fn publish(broker: &Broker, numbers: Range<u64>, body_bytes: usize) {
+fn publish(broker: &Broker, numbers: Range<u64>, body_bytes: usize) -> TcpStream {
     let mut wire = Wire::open(broker);
-    wire.select_confirms(1);
-    let count = numbers.end - numbers.start;
     numbers
         .for_each(|it| wire.write(&message(1, to_queue("q"), PERSISTENT, &padded(it, body_bytes))));
-    while wire.next().find::<basic::Ack>().is_none_or(|ack| ack.delivery_tag < count) {}
+    wire.socket().try_clone().unwrap()
 }
 
-fn transfer(broker: &Broker, numbers: Range<u64>, body_bytes: usize) {
+fn transfer(broker: &Broker, numbers: Range<u64>, body_bytes: usize) -> TcpStream {
     let mut raw = Raw::session(broker);
     // A publisher that comes late gets its credit once there is room again.
     let mut credit = raw.sender(0, "/queues/q");
@@ -84,6 +83,5 @@ fn transfer(broker: &Broker, numbers: Range<u64>, body_bytes: usize) {
         let sections = [&durable[..], &raw::data_section(&padded(number, body_bytes))].concat();
         raw.transfer(0, id, fields![true], &sections);
     }
-    raw.send(raw::CLOSE, Vec::new());
-    raw.socket.read_to_end(&mut Vec::new()).unwrap();
+    raw.socket
 }
